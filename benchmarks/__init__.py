@@ -1,0 +1,1 @@
+"""Time torchstruct against its peers at equal accuracy: `python -m benchmarks.run`."""

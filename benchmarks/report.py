@@ -1,0 +1,109 @@
+"""The results as Markdown."""
+
+import os
+import platform
+from pathlib import Path
+from statistics import geometric_mean
+
+from .problem import Family
+from .race import ACCURACY, Entry, Result
+from .worker import version
+
+MEMORY_TARGET, MEMORY_FROM_BYTES = 2, 50e6
+
+
+def environment(results: list[Result]) -> dict[str, str]:
+    cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
+    models = (line.partition(": ")[2] for line in cpuinfo if line.startswith("model name"))
+    return {
+        "CPU": f"{next(models, platform.machine())}, {len(os.sched_getaffinity(0))} cores",
+        "Python": platform.python_version(),
+        **{package: version(package) for package in ("torch", "numpy", "numba")},
+        **{entry.contender: entry.version for result in results for entry in result.entries},
+    }
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    padded = [row + [""] * (len(header) - len(row)) for row in [header, *rows]]
+    padded.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
+
+
+def label(entry: Entry) -> str:
+    tol = entry.counted and entry.counted.tol
+    return f"{entry.name}, tol={tol:.0e}" if tol else entry.name
+
+
+def warm_time(entry: Entry) -> str:
+    if entry.counted:
+        return f"{entry.seconds:.3g} s"
+    return entry.stopped or ("inaccurate" if entry.trials[-1].converged else "not converged")
+
+
+def first_call(entry: Entry) -> str:
+    return f"{entry.trials[0].seconds[0]:.3g} s" if entry.trials else ""
+
+
+def speedup(result: Result) -> float | None:
+    peer = result.fastest_peer
+    return peer.seconds / result.entries[0].seconds if peer and result.entries[0].counted else None
+
+
+def memory(result: Result) -> str:
+    if result.extra_bytes is None:
+        return "not measured"
+    multiple = result.extra_bytes / result.x_bytes
+    text = f"{multiple:.2f} × {result.x_bytes / 1e6:.3g} MB"
+    if result.x_bytes < MEMORY_FROM_BYTES:
+        return text
+    return f"{text}, {'met' if multiple < MEMORY_TARGET else 'MISSED'}"
+
+
+def job_row(result: Result) -> list[str]:
+    if result.skipped:
+        return [result.job, result.skipped]
+    product, peer, ratio = result.entries[0], result.fastest_peer, speedup(result)
+    rival = [label(peer), warm_time(peer)] if peer else ["none", ""]
+    own = [warm_time(product), first_call(product), memory(result)]
+    return [result.job, *own, *rival, f"{ratio:.2f}×" if ratio else ""]
+
+
+def family_row(family: Family, results: list[Result]) -> list[str]:
+    ratios = [speedup(result) for result in results if result.family is family]
+    known = [ratio for ratio in ratios if ratio]
+    row = [family.name, f"{len(known)} of {len(ratios)}", f"{family.target:g}×"]
+    if not known:
+        return [*row, "", "incomplete"]
+    mean = geometric_mean(known)
+    verdict = "met" if mean >= family.target else "MISSED"
+    return [*row, f"{mean:.2f}×", verdict if known == ratios else "incomplete"]
+
+
+def entry_row(job: str, entry: Entry) -> list[str]:
+    trial = entry.counted or (entry.trials[-1] if entry.trials else None)
+    excess = f"{trial.excess:.0e}" if trial else ""
+    return [job, label(entry), warm_time(entry), first_call(entry), excess]
+
+
+def markdown(results: list[Result], seed: int) -> str:
+    families = dict.fromkeys(result.family for result in results)
+    own = ["torchstruct", "First call", "Extra memory"]
+    sections = [
+        f"# Benchmark, seed {seed}",
+        "; ".join(f"{name}: {value}" for name, value in environment(results).items()),
+        f"Times are the best warm solve at the loosest setting whose objective is within "
+        f"{ACCURACY:g} of the best. Extra memory is a multiple of X's size, with a target of under "
+        f"{MEMORY_TARGET} from {MEMORY_FROM_BYTES / 1e6:g} MB.",
+        table(["Job", *own, "Fastest peer", "Its time", "Speed-up"], list(map(job_row, results))),
+        table(
+            ["Family", "Jobs", "Target", "Geometric mean", "Verdict"],
+            [family_row(family, results) for family in families],
+        ),
+        "## Every method",
+        "A first call is a fresh process's first solve, at whichever tolerance it tried first.",
+        table(
+            ["Job", "Method", "Warm", "First call", "Excess objective"],
+            [entry_row(result.job, entry) for result in results for entry in result.entries],
+        ),
+    ]
+    return "\n\n".join(sections) + "\n"

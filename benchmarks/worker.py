@@ -1,0 +1,88 @@
+"""Serve one method on one problem, in a process of its own.
+
+Arguments: the problem's folder, its family and the method. The worker speaks in JSON lines:
+first {"version"}, or {"missing"} if the package is absent; then {"seconds", "converged"} for each
+tolerance that it reads, with the answer left in the file `solution`. The request "memory" gets
+{"bytes"} instead. An R script speaks the same way.
+"""
+
+import ctypes
+import gc
+import importlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .contenders import METHODS
+from .problem import Problem
+from .solvers import Solution
+
+MODULES = {"scikit-learn": "sklearn.linear_model"}  # where the package's name is not enough
+DISTRIBUTIONS = {"torchstruct": "torchstruct-stats"}
+
+
+def version(package: str) -> str:
+    try:
+        return metadata.version(DISTRIBUTIONS.get(package, package))
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def timed(solve: Callable[..., Solution], problem: Problem, tol: Any, out: Path) -> dict[str, Any]:
+    start = time.perf_counter()
+    intercept, coef, converged = solve(problem, tol)
+    seconds = time.perf_counter() - start
+    coef = coef.toarray() if hasattr(coef, "toarray") else np.asarray(coef)
+    np.column_stack([np.asarray(intercept).reshape(-1), np.atleast_2d(coef)]).tofile(out)
+    return {"seconds": seconds, "converged": converged}
+
+
+def high_water_mark() -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def extra_memory(solve: Callable[..., Solution], problem: Problem) -> dict[str, Any]:
+    """Growth of the resident high-water mark during one solve. Needs Linux and glibc."""
+    # A small problem of the same shape loads the kernels, but leaves no full-size workspace.
+    n, p = (max(size // 4, 50) for size in problem.X.shape)
+    solve(replace(problem, X=problem.X[:n, :p].copy(), y=problem.y[:n]), None)
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or the solve could reuse freed pages unseen
+    Path("/proc/self/clear_refs").write_text("5")
+    before = high_water_mark()
+    solve(problem, None)
+    return {"bytes": high_water_mark() - before}
+
+
+def main(folder: str, family_name: str, method_name: str) -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a solver prints must not pass for a reply
+    method = METHODS[method_name]
+    assert method.solve is not None
+    module = MODULES.get(method.contender, method.contender)
+    if util.find_spec(module.partition(".")[0]) is None:
+        print(json.dumps({"missing": method.contender}), file=replies)
+        return
+    importlib.import_module(module)
+    family = next(family for family in method.families if family.name == family_name)
+    problem = Problem.load(family, Path(folder))
+    problem = replace(problem, X=np.asarray(problem.X, order=method.order))
+    print(json.dumps({"version": version(method.contender)}), file=replies)
+    for request in map(json.loads, sys.stdin):
+        if request == "memory":
+            reply = extra_memory(method.solve, problem)
+        else:
+            reply = timed(method.solve, problem, request, Path(folder) / "solution")
+        print(json.dumps(reply), file=replies)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
