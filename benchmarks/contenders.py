@@ -35,7 +35,7 @@ def tall(n: int, p: int) -> bool:
 
 
 def small_gram(n: int, p: int) -> bool:
-    return p <= 5000
+    return p <= 1000
 
 
 def adelie(threads: int) -> list[Method]:
@@ -48,14 +48,20 @@ def adelie(threads: int) -> list[Method]:
     ]
 
 
-def sklearn_lasso(gram: bool) -> list[Method]:
-    descent = partial(solvers.sklearn_descent, gram=gram)
-    lars = partial(solvers.sklearn_lars, gram=gram)
+def few_knots(n: int, p: int) -> bool:
+    return min(n, p) <= 500
+
+
+def sklearn_lars(gram: bool) -> Method:
+    solve = partial(solvers.sklearn_lars, gram=gram)
+    suits = small_gram if gram else few_knots
+    return Method("scikit-learn", f"lars_path, {gram=}", (LASSO,), solve, suits=suits)
+
+
+def sklearn_descent(gram: bool) -> Method:
+    solve = partial(solvers.sklearn_descent, gram=gram)
     suits = small_gram if gram else Method.suits
-    return [
-        Method("scikit-learn", f"lars_path, {gram=}", (LASSO,), lars, suits=suits),
-        Method("scikit-learn", f"lasso_path, {gram=}", (LASSO,), descent, decades(3, 10), suits),
-    ]
+    return Method("scikit-learn", f"lasso_path, {gram=}", (LASSO,), solve, decades(3, 10), suits)
 
 
 def sklearn_median(solver: str) -> Method:
@@ -71,18 +77,21 @@ def cvxpy(solver: str, tolerances: Tolerances, *limits: str) -> Method:
 PRODUCT = Method("torchstruct", "", (LASSO, MEDIAN, GROUP), solvers.torchstruct, order="C")
 # Likely winners come first, so that the rest can be cut off early.
 PEERS = [
-    *sklearn_lasso(gram=True),
+    sklearn_lars(gram=True),
+    sklearn_lars(gram=False),
+    sklearn_descent(gram=True),
     *adelie(threads=2),
     *adelie(threads=1),
-    *sklearn_lasso(gram=False),
+    sklearn_descent(gram=False),
     Method("celer", "", (LASSO,), solvers.celer, decades(3, 10)),
+    # quantreg refuses a tolerance above the quantile, so its ladder cannot start at 1.
     Method("quantreg", "pfn", (MEDIAN,), None, decades(1, 6), tall),
     sklearn_median("highs-ds"),
     Method("quantreg", "lasso", (MEDIAN,), None, decades(1, 6)),
     Method("quantreg", "fn", (MEDIAN,), None, decades(1, 6)),
     Method("quantreg", "br", (MEDIAN,), None),
     sklearn_median("highs-ipm"),
-    cvxpy("CLARABEL", decades(6, 8), "tol_gap_abs", "tol_gap_rel", "tol_feas"),
-    cvxpy("SCS", (1e-4, 1e-6, 1e-8), "eps_abs", "eps_rel"),
+    cvxpy("CLARABEL", decades(7, 8), "tol_gap_abs", "tol_gap_rel", "tol_feas"),
+    cvxpy("SCS", decades(6, 8), "eps_abs", "eps_rel"),
 ]
 METHODS = {method.name: method for method in [PRODUCT, *PEERS]}

@@ -49,6 +49,13 @@ class Entry:
     def seconds(self) -> float:
         return min(self.counted.seconds) if self.counted else np.inf
 
+    @property
+    def outcome(self) -> str:
+        """The warm time, or why there is none."""
+        if self.counted:
+            return f"{self.seconds:.3g} s"
+        return self.stopped or ("inaccurate" if self.trials[-1].converged else "not converged")
+
 
 @dataclass
 class Result:
@@ -111,7 +118,7 @@ def climb(method: Method, problem: Problem, folder: Path, result: Result) -> Non
                 repeat(entry.counted, ask)
     except NoAnswer as reason:
         entry.stopped = str(reason)
-    print(f"  {entry.name}: {entry.stopped or f'{entry.seconds:.3g} s'}", file=sys.stderr)
+    print(f"  {entry.name}: {entry.outcome}", file=sys.stderr)
 
 
 def race(job: str, problem: Problem, peers: list[Method]) -> Result:

@@ -34,12 +34,6 @@ def label(entry: Entry) -> str:
     return f"{entry.name}, tol={tol:.0e}" if tol else entry.name
 
 
-def warm_time(entry: Entry) -> str:
-    if entry.counted:
-        return f"{entry.seconds:.3g} s"
-    return entry.stopped or ("inaccurate" if entry.trials[-1].converged else "not converged")
-
-
 def first_call(entry: Entry) -> str:
     return f"{entry.trials[0].seconds[0]:.3g} s" if entry.trials else ""
 
@@ -63,8 +57,8 @@ def job_row(result: Result) -> list[str]:
     if result.skipped:
         return [result.job, result.skipped]
     product, peer, ratio = result.entries[0], result.fastest_peer, speedup(result)
-    rival = [label(peer), warm_time(peer)] if peer else ["none", ""]
-    own = [warm_time(product), first_call(product), memory(result)]
+    rival = [label(peer), peer.outcome] if peer else ["none", ""]
+    own = [product.outcome, first_call(product), memory(result)]
     return [result.job, *own, *rival, f"{ratio:.2f}×" if ratio else ""]
 
 
@@ -82,7 +76,7 @@ def family_row(family: Family, results: list[Result]) -> list[str]:
 def entry_row(job: str, entry: Entry) -> list[str]:
     trial = entry.counted or (entry.trials[-1] if entry.trials else None)
     excess = f"{trial.excess:.0e}" if trial else ""
-    return [job, label(entry), warm_time(entry), first_call(entry), excess]
+    return [job, label(entry), entry.outcome, first_call(entry), excess]
 
 
 def markdown(results: list[Result], seed: int) -> str:
