@@ -1,0 +1,6 @@
+"""The matrix X with its row weights, centred and scaled without a copy."""
+
+from torchstruct.design.base import Design
+from torchstruct.design.dense import DenseDesign
+
+__all__ = ["DenseDesign", "Design"]

@@ -1,0 +1,215 @@
+"""What every norm offers, and the scaled norms and balls that any norm gives."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchstruct.norms.jacobian import Jacobian, RankOne
+from torchstruct.numerics.roots import decreasing_root
+from torchstruct.numerics.tensors import as_tensor, inner, require
+
+Number = float | Tensor
+
+
+class Norm(nn.Module, ABC):
+    """A norm R of the last axis that ignores the signs of the entries.
+
+    `step` broadcasts against `v` and may differ between entries: `prox` minimises
+    R(x) + Σ (xⱼ − vⱼ)² / (2 stepⱼ), and `project` measures distance in the same way.
+    """
+
+    __array_ufunc__ = None  # Makes `numpy_scalar * norm` reach __rmul__.
+
+    @abstractmethod
+    def forward(self, coef: Tensor) -> Tensor:
+        """R(coef)."""
+
+    @abstractmethod
+    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+        """The proximal point of `v`, with exact zeros."""
+
+    @abstractmethod
+    def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
+        """The derivative of `prox` in `v`."""
+
+    @abstractmethod
+    def scores(self, v: Tensor) -> Tensor:
+        """How strongly the correlations `v` pull on each column: above 1, it wants to enter."""
+
+    @abstractmethod
+    def restrict(self, columns: Tensor) -> "Norm":
+        """The norm on these columns, with the others held at 0."""
+
+    def dual(self, v: Tensor) -> Tensor:
+        """The largest ⟨v, x⟩ over R(x) ≤ 1."""
+        return self.scores(v).amax(-1)
+
+    def column_weights(self, like: Tensor) -> Tensor:
+        """R of each unit vector: 0 for an unpenalised column, infinite for one held at 0.
+
+        The result has the width, type and device of `like`; a width that does not fit is an error.
+        """
+        return like.new_ones(like.shape[-1])
+
+    @property
+    def separable(self) -> bool:
+        """Whether R is the sum of the magnitudes times `column_weights`."""
+        return False
+
+    def project(self, v: Tensor, radius: Number = 1.0, step: Number = 1.0) -> Tensor:
+        """The nearest point to `v` with R ≤ radius. A point inside is left alone."""
+        radius = broadcast_number(radius, v[..., :1])
+        v = v.expand(*radius.shape[:-1], -1)
+        return self.prox(v, self.multiplier(v, radius, step) * step)
+
+    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+        """The least m with R(prox(v, m · step)) ≤ radius. Both keep the last axis."""
+        penalised = v.where(self.column_weights(v) > 0, 0)
+        upper = self.dual(penalised / step)[..., None] * (1 + 8 * torch.finfo(v.dtype).eps)
+        root = decreasing_root(lambda m: self(self.prox(v, m * step))[..., None] - radius, upper)
+        return root.where(radius > 0, upper)
+
+    def ball_jacobian(self, v: Tensor, multiplier: Tensor, step: Tensor) -> Jacobian:
+        """The derivative of `project` in `v`: the prox's, less the part that changes R."""
+        jacobian = self.jacobian(v, multiplier * step)
+        shrinkage = v - self.prox(v, multiplier * step)
+        outward = jacobian(shrinkage)
+        size = inner(shrinkage / step, outward)
+        normal = RankOne((-outward / size).where(size > 0, 0), outward / step)
+        return Jacobian(jacobian.diagonal, (*jacobian.terms, normal))
+
+    def __mul__(self, factor: Number) -> "Scaled":
+        return Scaled(factor, self)
+
+    __rmul__ = __mul__
+
+    def __add__(self, other: "Norm") -> "Norm":
+        from torchstruct.norms.sum import Sum  # Sum is itself a Norm.
+
+        return Sum(self, other) if isinstance(other, Norm) else NotImplemented
+
+    def __radd__(self, other: int) -> "Norm":
+        return self if other == 0 else NotImplemented  # The start of the built-in sum().
+
+    def __le__(self, radius: Number) -> "Ball":
+        return Ball(self, radius)
+
+
+class Scaled(Norm):
+    """`factor * norm`. A tensor of factors gives a batch of norms."""
+
+    factor: Tensor
+
+    def __init__(self, factor: Number, norm: Norm) -> None:
+        super().__init__()
+        factor = as_level(factor, "a norm's factor")
+        if isinstance(norm, Scaled):
+            factor, norm = factor * norm.factor, norm.norm
+        self.register_buffer("factor", factor)
+        self.norm: Norm = norm
+
+    def __repr__(self) -> str:
+        from torchstruct.norms.sum import Sum
+
+        inside = f"({self.norm})" if isinstance(self.norm, Sum) else self.norm
+        return f"{describe(self.factor)} * {inside}"
+
+    def _factor(self, like: Tensor) -> Tensor:
+        return self.factor.to(like)[..., None]
+
+    def forward(self, coef: Tensor) -> Tensor:
+        return weighted(self.factor.to(coef), self.norm(coef))
+
+    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+        return self.norm.prox(v, step * self._factor(v))
+
+    def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
+        return self.norm.jacobian(v, step * self._factor(v))
+
+    def scores(self, v: Tensor) -> Tensor:
+        return per_weight(self.norm.scores(v), self._factor(v))
+
+    def dual(self, v: Tensor) -> Tensor:
+        return per_weight(self.norm.dual(v), self.factor.to(v))
+
+    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+        factor = self._factor(v)
+        return (self.norm.multiplier(v, radius / factor, step) / factor).where(factor > 0, 0)
+
+    def restrict(self, columns: Tensor) -> Norm:
+        return Scaled(self.factor, self.norm.restrict(columns))
+
+    def column_weights(self, like: Tensor) -> Tensor:
+        return times_weight(self._factor(like), self.norm.column_weights(like))
+
+    @property
+    def separable(self) -> bool:
+        return self.norm.separable
+
+
+class Ball(nn.Module):
+    """The constraint `norm <= radius`. A tensor of radii gives a batch of balls."""
+
+    radius: Tensor
+
+    def __init__(self, norm: Norm, radius: Number) -> None:
+        super().__init__()
+        self.norm = norm
+        self.register_buffer("radius", as_level(radius, "a radius"))
+
+    def __repr__(self) -> str:
+        return f"{self.norm} <= {describe(self.radius)}"
+
+    def project(self, v: Tensor, step: Number = 1.0) -> Tensor:
+        """The nearest point to `v` in the ball."""
+        return self.norm.project(v, self.radius.to(v)[..., None], step)
+
+
+def as_level(value: Any, name: str) -> Tensor:
+    """Strengths or radii as a float64 tensor."""
+    level = as_tensor(value, name).to(torch.float64, copy=True)
+    require(level.isfinite() & (level >= 0), level, name, "finite and non-negative")
+    return level
+
+
+def as_weights(value: Any, name: str) -> Tensor:
+    """A norm's weights as a float64 vector. They may be 0 or infinite."""
+    weights = as_tensor(value, name).to(torch.float64, copy=True)
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must be a vector, but has shape {tuple(weights.shape)}")
+    require(weights >= 0, weights, name, "non-negative", "position")
+    return weights
+
+
+def check_width(like: Tensor, expected: int, what: str) -> None:
+    """Raise unless `like` has one entry for each of the norm's."""
+    if like.shape[-1] != expected:
+        raise ValueError(f"there are {expected} {what}, but {like.shape[-1]} columns")
+
+
+def broadcast_number(value: Number, like: Tensor) -> Tensor:
+    """`value` with the type and device of `like`, broadcast against it."""
+    value = torch.as_tensor(value, dtype=like.dtype, device=like.device)
+    return torch.broadcast_tensors(value, like)[0]
+
+
+def weighted(weights: Tensor, sizes: Tensor) -> Tensor:
+    """`weights * sizes`, where an infinite weight on nothing costs nothing, in gradients too."""
+    return weights.where(sizes != 0, 0) * sizes
+
+
+def times_weight(step: Number, weights: Tensor) -> Tensor:
+    """`step * weights`, where an infinite weight stays infinite at a step of 0."""
+    return (step * weights).nan_to_num(torch.inf, torch.inf)
+
+
+def per_weight(sizes: Tensor, weights: Tensor) -> Tensor:
+    """`sizes / weights`, where nothing over a weight of 0 is 0."""
+    return (sizes / weights).where(sizes != 0, 0)
+
+
+def describe(level: Tensor) -> str:
+    """A strength or radius, for printing."""
+    return f"{level.item():.6g}" if level.ndim == 0 else f"<shape {tuple(level.shape)}>"

@@ -1,0 +1,134 @@
+"""The group norm."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchstruct.norms.base import (
+    Norm,
+    Number,
+    as_weights,
+    broadcast_number,
+    check_width,
+    per_weight,
+    times_weight,
+    weighted,
+)
+from torchstruct.norms.jacobian import Jacobian, RankOne, segment_sums
+from torchstruct.norms.l1 import l1_multiplier
+
+_MAX_SECULAR_STEPS = 60
+
+
+class GroupL2(Norm):
+    """Σ w_g ‖θ_g‖₂, for columns that enter or leave together.
+
+    `groups` has one label per column, numbers or strings in any order. `weights` has one entry
+    per group, in the order of the sorted labels, and defaults to 1.
+
+    >>> GroupL2(["a", "a", "b"]).prox(torch.tensor([3.0, 4.0, 0.5]), 1.0)
+    tensor([2.4000, 3.2000, 0.0000])
+    """
+
+    groups: Tensor
+    weights: Tensor
+
+    def __init__(self, groups: Any, weights: Any = None) -> None:
+        super().__init__()
+        index = _group_index(groups)
+        count = int(index.max()) + 1
+        weights = as_weights(np.ones(count) if weights is None else weights, "weights")
+        if len(weights) != count:
+            raise ValueError(f"there are {len(weights)} weights, but {count} groups")
+        self.register_buffer("groups", index)
+        self.register_buffer("weights", weights)
+
+    def extra_repr(self) -> str:
+        return f"{len(self.weights)} groups"
+
+    def _sums(self, values: Tensor) -> Tensor:
+        check_width(values, len(self.groups), "group labels")
+        return segment_sums(values, self.groups.to(values.device), len(self.weights))
+
+    def _spread(self, per_group: Tensor) -> Tensor:
+        groups = self.groups.to(per_group.device)
+        return per_group.gather(-1, groups.expand(*per_group.shape[:-1], -1))
+
+    def _lengths(self, v: Tensor) -> Tensor:
+        squares = self._sums(v.square())
+        if not squares.requires_grad:
+            return squares.sqrt()
+        return squares.where(squares != 0, 1).sqrt().where(squares != 0, 0)  # A finite slope at 0.
+
+    def column_weights(self, like: Tensor) -> Tensor:
+        check_width(like, len(self.groups), "group labels")
+        return self._spread(self.weights.to(like))
+
+    def forward(self, coef: Tensor) -> Tensor:
+        return weighted(self.weights.to(coef), self._lengths(coef)).sum(-1)
+
+    def dual(self, v: Tensor) -> Tensor:
+        return per_weight(self._lengths(v), self.weights.to(v)).amax(-1)
+
+    def scores(self, v: Tensor) -> Tensor:
+        return self._spread(per_weight(self._lengths(v), self.weights.to(v)))
+
+    def _shrunk_lengths(self, v: Tensor, step: Number) -> tuple[Tensor, Tensor]:
+        """For each column, its group's length r after the prox, and its threshold t."""
+        if _is_uniform(step):
+            thresholds = times_weight(step, self.weights.to(v))
+            lengths = (self._lengths(v) - thresholds).clamp_min(0)
+            return self._spread(lengths), self._spread(thresholds)
+        # r solves ‖v / (r + t)‖ = 1. Newton's method on the reciprocal climbs to it from below.
+        thresholds = times_weight(step, self.column_weights(v))
+        lengths = self._lengths(v - v.clamp(-thresholds, thresholds))
+        for _ in range(_MAX_SECULAR_STEPS):
+            divisor = self._spread(lengths) + thresholds
+            squares = per_weight(v, divisor).square()
+            total = self._sums(squares)
+            excess = total.sqrt() - 1
+            climbing = excess > 8 * torch.finfo(v.dtype).eps
+            if not climbing.any():
+                break
+            rise = excess * total / self._sums(per_weight(squares, divisor))
+            lengths = lengths + rise.where(climbing, 0)
+        return self._spread(lengths), thresholds
+
+    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+        lengths, thresholds = self._shrunk_lengths(v, step)
+        return v * per_weight(lengths, lengths + thresholds) + 0.0  # Adding 0 turns −0 into 0.
+
+    def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
+        lengths, thresholds = self._shrunk_lengths(v, step)
+        active, divisor = lengths > 0, lengths + thresholds
+        unit = (v / divisor).where(active, 0)
+        right = per_weight(unit, divisor)
+        left = (right * thresholds / self._spread(self._sums(unit * right))).where(active, 0)
+        diagonal = (lengths / divisor).where(thresholds > 0, 1)
+        return Jacobian(diagonal, (RankOne(left, right, self.groups.to(v.device)),))
+
+    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+        if not _is_uniform(step):
+            return super().multiplier(v, radius, step)
+        lengths = self._lengths(v)
+        return l1_multiplier(lengths, self.weights.to(v), radius, broadcast_number(step, lengths))
+
+    def restrict(self, columns: Tensor) -> Norm:
+        kept, groups = self.groups[columns.to(self.groups.device)].unique(return_inverse=True)
+        return GroupL2(groups, self.weights[kept])
+
+
+def _is_uniform(step: Number) -> bool:
+    return not isinstance(step, Tensor) or step.ndim == 0 or step.shape[-1] == 1
+
+
+def _group_index(groups: Any) -> Tensor:
+    """Each column's group as a number from 0, in the order of the sorted labels."""
+    labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, dtype=None)
+    if labels.ndim != 1 or labels.size == 0:
+        raise ValueError(f"groups must hold one label per column, but has shape {labels.shape}")
+    if (labels != labels).any():
+        raise ValueError(f"groups has a missing label at column {(labels != labels).argmax()}")
+    return torch.from_numpy(np.unique(labels, return_inverse=True)[1])

@@ -1,0 +1,92 @@
+"""The k-support norm."""
+
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+from torchstruct.norms.base import Norm, Number, broadcast_number, per_weight
+from torchstruct.norms.jacobian import Jacobian, RankOne
+from torchstruct.numerics.tensors import from_host, inner, to_host
+
+
+class KSupport(Norm):
+    """The gauge of the k-sparse unit vectors, for sparse coefficients on correlated columns.
+
+    It is the norm itself, not its square: ℓ1 at k = 1, and ℓ2 once k reaches the width.
+
+    >>> KSupport(2)(torch.tensor([3.0, 4.0, 0.0]))
+    tensor(5.)
+    """
+
+    def __init__(self, k: int) -> None:
+        super().__init__()
+        if not isinstance(k, Integral) or k < 1:
+            raise ValueError(f"k must be a whole number of at least 1, but is {k!r}")
+        self.k = int(k)
+
+    def extra_repr(self) -> str:
+        return f"k={self.k}"
+
+    def _largest(self, v: Tensor) -> Tensor:
+        return v.abs().topk(min(self.k, v.shape[-1])).values
+
+    def forward(self, coef: Tensor) -> Tensor:
+        # The a largest entries count as they are, and the rest as k − a equal entries.
+        ordered = coef.abs().sort(-1, descending=True).values
+        k = min(self.k, coef.shape[-1])
+        shares = torch.arange(k, 0, -1, dtype=coef.dtype, device=coef.device)
+        levels = ordered.flip(-1).cumsum(-1).flip(-1)[..., :k] / shares
+        level = levels.amin(-1, keepdim=True)
+        return torch.linalg.vector_norm(ordered[..., :k].maximum(level), dim=-1)
+
+    def dual(self, v: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(self._largest(v), dim=-1)
+
+    def scores(self, v: Tensor) -> Tensor:
+        # The dual norm for the k largest entries, and in proportion for the others.
+        largest = self._largest(v)
+        relative = per_weight(v.abs(), largest[..., -1:]).clamp_max(1)
+        return relative * torch.linalg.vector_norm(largest, dim=-1, keepdim=True)
+
+    def _solve(self, v: Tensor, step: Number, radius: Tensor | None) -> tuple[Tensor, ...]:
+        """The steps, and the cap ρ, level c and dual norm that `ksupport_kernel` describes."""
+        from torchstruct.norms.ksupport_kernel import solve_rows
+
+        v, step = torch.broadcast_tensors(v, broadcast_number(step, v))
+        radii = -torch.ones_like(v[..., :1]) if radius is None else radius.expand_as(v[..., :1])
+        inputs = (to_host(x.double().reshape(-1, x.shape[-1])) for x in (v.abs(), step, radii))
+        solved = from_host(solve_rows(*inputs, self.k), v).reshape(*v.shape[:-1], 3)
+        return step, *solved.split(1, -1)
+
+    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+        step, cap, level, _ = self._solve(v, step, None)
+        sizes = torch.minimum(v.abs() - step * level, v.abs() * per_weight(cap, cap + step))
+        return (v.sign() * sizes.clamp_min(0) + 0.0).where(step > 0, v)
+
+    def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
+        step, cap, level, _ = self._solve(v, step, None)
+        top = (v.abs() >= level * (cap + step)) & (cap > 0)
+        middle = (v.abs() > level * step) & ~top & (cap > 0)
+        signs = v.sign() * middle
+        slots = (self.k - top.sum(-1, keepdim=True)).clamp_min(0)
+        pooled = per_weight(signs, slots * cap + inner(step, middle))
+        slope = (v / (cap + step)).where(top, 0)
+        right = per_weight(slope, cap + step) + slots * level * pooled
+        curvature = inner(slope, right) + slots * level * inner(right, signs) / _count(middle)
+        terms = RankOne(-step * signs, pooled), RankOne(per_weight(step * right, curvature), right)
+        diagonal = (cap / (cap + step)).where(top, middle.to(v))
+        return Jacobian(diagonal.where(step > 0, 1), terms)
+
+    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+        outside = self(v)[..., None] > radius
+        multiplier = self._solve(v, step, radius.where(outside, 0))[-1]
+        margin = 8 * torch.finfo(v.dtype).eps
+        return multiplier.where(radius > 0, multiplier * (1 + margin)).where(outside, 0)
+
+    def restrict(self, columns: Tensor) -> Norm:
+        return self
+
+
+def _count(mask: Tensor) -> Tensor:
+    return mask.sum(-1, keepdim=True).clamp_min(1)

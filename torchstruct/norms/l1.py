@@ -1,0 +1,84 @@
+"""The weighted ℓ1 norm."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchstruct.norms.base import (
+    Norm,
+    Number,
+    as_weights,
+    broadcast_number,
+    check_width,
+    per_weight,
+    times_weight,
+    weighted,
+)
+from torchstruct.norms.jacobian import Jacobian
+
+
+class L1(Norm):
+    """Σ wⱼ|θⱼ|, for sparse coefficients. A weight of 0 frees a column, and infinity excludes it.
+
+    >>> L1().prox(torch.tensor([3.0, -0.5]), 1.0)
+    tensor([2., 0.])
+    """
+
+    weights: Tensor | None
+
+    def __init__(self, weights: Any = None) -> None:
+        super().__init__()
+        self.register_buffer("weights", None if weights is None else as_weights(weights, "weights"))
+
+    def extra_repr(self) -> str:
+        return "" if self.weights is None else f"{len(self.weights)} weights"
+
+    @property
+    def separable(self) -> bool:
+        return True
+
+    def column_weights(self, like: Tensor) -> Tensor:
+        if self.weights is None:
+            return super().column_weights(like)
+        check_width(like, len(self.weights), "L1 weights")
+        return self.weights.to(like)
+
+    def forward(self, coef: Tensor) -> Tensor:
+        if self.weights is None:
+            return coef.abs().sum(-1)
+        return weighted(self.column_weights(coef), coef.abs()).sum(-1)
+
+    def scores(self, v: Tensor) -> Tensor:
+        return v.abs() if self.weights is None else per_weight(v.abs(), self.column_weights(v))
+
+    def _thresholds(self, v: Tensor, step: Number) -> Tensor:
+        if self.weights is None:
+            return broadcast_number(step, v)
+        return times_weight(step, self.column_weights(v))
+
+    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+        thresholds = self._thresholds(v, step)
+        return v - v.clamp(-thresholds, thresholds)
+
+    def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
+        return Jacobian((v.abs() >= self._thresholds(v, step)).to(v))
+
+    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+        return l1_multiplier(v.abs(), self.column_weights(v), radius, broadcast_number(step, v))
+
+    def restrict(self, columns: Tensor) -> Norm:
+        if self.weights is None:
+            return self
+        return L1(self.weights[columns.to(self.weights.device)])
+
+
+def l1_multiplier(sizes: Tensor, weights: Tensor, radius: Tensor, step: Tensor) -> Tensor:
+    """The least m with Σ wⱼ (sizeⱼ − m stepⱼ wⱼ)₊ ≤ radius, by one sort."""
+    weights = weights.where(weights.isfinite(), 0)
+    mass, rate = torch.broadcast_tensors(weights * sizes, weights.square() * step)
+    knots, order = (mass / rate).where(rate > 0, 0).sort(-1, descending=True)
+    # Each prefix of the columns gives a lower bound on m, and the true support attains it.
+    bounds = (mass.gather(-1, order).cumsum(-1) - radius) / rate.gather(-1, order).cumsum(-1)
+    multiplier = bounds.nan_to_num(0.0).amax(-1, keepdim=True).clamp_min(0)
+    return multiplier.where(radius > 0, knots[..., :1] * (1 + 8 * torch.finfo(sizes.dtype).eps))

@@ -1,0 +1,19 @@
+"""Weighted order statistics along the last axis."""
+
+import torch
+from torch import Tensor
+
+
+def weighted_quantile(values: Tensor, weights: Tensor, level: float | Tensor) -> Tensor:
+    """The smallest value with at least `level` of the weight at or below it, keeping the axis."""
+    ordered, order = values.sort(-1)
+    shape = torch.broadcast_tensors(values, weights)[0].shape
+    mass = weights.expand(shape).gather(-1, order.expand(shape)).cumsum(-1)
+    # The shortfall keeps rounding in the sums from deciding a level that falls on a step.
+    position = torch.searchsorted(mass, level * (1 - 1e-13) * mass[..., -1:])
+    return ordered.expand(shape).gather(-1, position)
+
+
+def typical_size(values: Tensor, weights: Tensor) -> Tensor:
+    """The median magnitude of the non-zero values, which neither outliers nor ties move."""
+    return weighted_quantile(values.abs(), weights * (values != 0), 0.5)

@@ -1,0 +1,70 @@
+"""Conversions to and from tensors, and errors that name the offending entry."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+EPSILON = torch.finfo(torch.float64).eps
+TINY = 1e-300
+
+
+def as_tensor(value: Any, name: str) -> Tensor:
+    """View numbers as a real, dense tensor, without a copy where torch can share the memory."""
+    if not isinstance(value, Tensor):
+        value = torch.from_dlpack(_as_array(value, name))
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} is sparse, which is not supported; pass a dense array")
+    if value.is_complex():
+        raise TypeError(f"{name} must be real, but has type {value.dtype}")
+    return value
+
+
+def _as_array(value: Any, name: str) -> np.ndarray:
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{name} is sparse, which is not supported; pass a dense array")
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; drop or fill them first")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "mM":
+            raise TypeError("dates and durations have no unit as numbers")
+        if array.dtype.kind not in "biufc" or not array.dtype.isnative or array.itemsize > 8:
+            array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+    shareable = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    return array if shareable else array.copy()
+
+
+def to_host(tensor: Tensor) -> np.ndarray:
+    """A C-ordered array for a kernel. It may share memory with `tensor`."""
+    return np.ascontiguousarray(tensor.detach().cpu().numpy())
+
+
+def from_host(array: np.ndarray, like: Tensor) -> Tensor:
+    """The array as a tensor with the type and device of `like`."""
+    return torch.from_numpy(array).to(like)
+
+
+def require(valid: Tensor, values: Tensor, name: str, rule: str, *axes: str) -> None:
+    """Raise unless all entries are `valid`. `axes` name the last axes of `values`."""
+    if valid.all():
+        return
+    index = [int(i) for i in torch.unravel_index((~valid).flatten().byte().argmax(), valid.shape)]
+    batch = index[: len(index) - len(axes)]
+    places = [f"batch member {tuple(batch)}"] if batch else []
+    places += [f"{axis} {i}" for axis, i in zip(axes, index[len(batch) :], strict=False)]
+    where = f" at {', '.join(places)}" if places else ""
+    raise ValueError(f"{name} must be {rule}, but is {values[tuple(index)].item()}{where}")
+
+
+def inner(a: Tensor, b: Tensor) -> Tensor:
+    """The inner product along the last axis, which is kept."""
+    return (a * b).sum(-1, keepdim=True)
+
+
+def member(tensor: Tensor, index: int) -> Tensor:
+    """One member of a batch, keeping the axis. A batch axis of length 1 is shared by all."""
+    return tensor if len(tensor) == 1 else tensor[index : index + 1]
