@@ -1,0 +1,1 @@
+"""What is estimated from a fit: the single-index link."""

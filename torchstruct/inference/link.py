@@ -1,0 +1,144 @@
+"""The link of a single-index fit: the median of y as a function of the index."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from torchstruct.design import DenseDesign
+from torchstruct.losses import Check
+from torchstruct.norms import L1
+from torchstruct.numerics.quantiles import typical_size, weighted_quantile
+from torchstruct.numerics.tensors import TINY, member
+from torchstruct.solvers.choice import solve
+from torchstruct.solvers.loop import Control
+from torchstruct.solvers.problem import Problem
+
+_SEGMENTS = 32
+_LEAST_ROWS = 5
+_MOST_ROWS = 10_000
+# Strengths of the penalty on changes of slope, from a straight line to nearly none.
+_STRENGTHS = [10 ** (-step / 3) for step in range(2, 15)]
+
+
+class Link(nn.Module):
+    """The piecewise-linear function through (`knots`, `values`), constant beyond its ends."""
+
+    knots: Tensor
+    values: Tensor
+
+    def __init__(self, knots: Tensor, values: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("knots", knots)
+        self.register_buffer("values", values)
+
+    def forward(self, index: Tensor) -> Tensor:
+        """The link at each index of shape (*batch, n)."""
+        knots, values = self.knots.to(index), self.values.to(index)
+        points = torch.atleast_1d(index)
+        batch = torch.broadcast_tensors(knots[..., 0], points[..., :1].sum(-1))[0].shape
+        knots, values, points = (x.expand(*batch, -1).contiguous() for x in (knots, values, points))
+        right = torch.searchsorted(knots, points).clamp(1, knots.shape[-1] - 1)
+        low, high = knots.gather(-1, right - 1), knots.gather(-1, right)
+        share = ((points - low) / (high - low).where(high > low, 1)).clamp(0, 1)
+        result = torch.lerp(values.gather(-1, right - 1), values.gather(-1, right), share)
+        return result if index.ndim else result[..., 0]
+
+
+class LinkSample(nn.Module):
+    """The training rows' responses and indices at each level, from which links are estimated."""
+
+    index: Tensor
+    y: Tensor
+    weights: Tensor
+
+    def __init__(
+        self,
+        X: Tensor,
+        y: Tensor,
+        weights: Tensor,
+        coef: Tensor,
+        intercept: Tensor,
+        batch_shape: torch.Size,
+    ) -> None:
+        super().__init__()
+        self.batch_shape, self.dtype = batch_shape, coef.dtype
+        rows = _thinned(weights)
+        columns = coef.flatten(0, 1).any(0).nonzero()[:, 0]
+        parts = [
+            coef[..., columns].double() @ X[:, block[:, None], columns].double().mT
+            for block in rows.split(1024)
+        ]
+        self.register_buffer("index", torch.cat(parts, -1) + intercept)
+        self.register_buffer("y", y[..., rows])
+        self.register_buffer("weights", weights[..., rows])
+
+    @torch.no_grad()
+    def link(self, level: int) -> Link:
+        """The link of the fits at one level."""
+        curves = [
+            _estimate(index[level], member(self.y, i)[0, 0], member(self.weights, i)[0, 0])
+            for i, index in enumerate(self.index)
+        ]
+        parts = (torch.stack(part) for part in zip(*curves, strict=True))
+        return Link(*(part.reshape(*self.batch_shape, -1).to(self.dtype) for part in parts))
+
+
+def _thinned(weights: Tensor) -> Tensor:
+    """The rows with weight, or a seeded sample of them, since a curve needs only so many."""
+    rows = weights.flatten(0, 1).any(0).nonzero()[:, 0]
+    if len(rows) <= _MOST_ROWS or len(weights) > 1:
+        return rows
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0), device="cpu")
+    return rows[order[:_MOST_ROWS].to(rows.device)].sort().values
+
+
+def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Median regression on a linear spline, with an ℓ1 penalty on its bends chosen by AIC."""
+    index, y, weights = (part[weights > 0].double() for part in (index, y, weights))
+    counted = bool((weights == weights.round()).all())  # Whole weights stand for repeated rows.
+    rows = float(weights.sum()) if counted else len(weights)
+    weights = weights / weights.sum()
+    knots, median = _knots(index, weights, rows), weighted_quantile(y, weights, 0.5)
+    target = (_without_far_outliers(y, weights, rows) - median)[None, None]
+
+    def basis(points: Tensor) -> Tensor:
+        """A line and then one bend per inner knot, in units of the index's range."""
+        bends = (points[:, None] - knots[1:-1]).abs() / 2
+        span = (knots[-1] - knots[0]).clamp_min(TINY)
+        return torch.cat([points[:, None] - knots[0], bends], -1)[None] / span
+
+    distinct = (knots[1:-1] > knots[:-2]) & (knots[1:-1] < knots[-1])
+    design, centre = DenseDesign.of(
+        basis(index),
+        weights[None, None],
+        intercept=True,
+        standardize=False,
+        usable=nn.functional.pad(distinct, (1, 0), value=True),
+    )
+    norm = L1(nn.functional.pad(torch.ones_like(knots[2:]), (1, 0)))
+    levels = index.new_tensor(_STRENGTHS)[None, :, None]
+    problem = Problem.of(design, target, Check(0.5), norm, False, levels)
+    blocks = solve(problem, Control(tol=1e-6))
+    coef = torch.cat([block.point(design.width).coef for block in blocks], 1)
+    residual = design.predict(coef) - target
+    noise = typical_size(residual[:, -1:], design.weights).clamp_min(1e-9 * problem.spread)
+    misfit = rows * math.log(2) * design.mean(residual.abs()) / noise
+    best = coef[0, (misfit[0, :, 0] + coef[0].count_nonzero(-1)).argmin()] * design.multiplier[0, 0]
+    return knots, median + best[-1] + (basis(knots) - centre)[0] @ best[:-1]
+
+
+def _knots(index: Tensor, weights: Tensor, rows: float) -> Tensor:
+    """Quantiles of the index, closer in the tails, that leave a few rows beyond each end."""
+    steps = torch.linspace(0, math.pi, _SEGMENTS + 1, dtype=index.dtype, device=index.device)
+    edge = min(_LEAST_ROWS / rows, 0.5)
+    levels = ((1 - steps[1:-1].cos()) / 2).clamp(edge, 1 - edge)
+    inside = weighted_quantile(index, weights, levels)
+    return torch.cat([index.min()[None], inside, index.max()[None]])
+
+
+def _without_far_outliers(y: Tensor, weights: Tensor, rows: float) -> Tensor:
+    """y, clipped far outside its bulk, so that an outlier at the index's end cannot run away."""
+    tail = min(max(0.02, 1.5 / rows), 0.5)
+    low, high = weighted_quantile(y, weights, y.new_tensor([tail, 1 - tail]))
+    return y.clamp(low - 5 * (high - low), high + 5 * (high - low))

@@ -1,0 +1,132 @@
+"""The user's X, y and weights: checked, and given one batch axis."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchstruct.numerics.tensors import as_tensor, member, require
+
+# Squares of larger numbers, summed, would overflow float64.
+_LARGEST = 1e150
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """X (batch, n, p) as given, and float64 y and weights (batch, 1, n). Axes of 1 are shared."""
+
+    X: Tensor
+    y: Tensor
+    weights: Tensor
+    batch_shape: torch.Size
+    names: tuple[Any, ...] | None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any, level_shape: torch.Size) -> "Data":
+        """Check the inputs. `level_shape` is the batch shape of the strength or radius."""
+        matrix = as_matrix(X).detach()
+        response = as_rows(y, "y", matrix).detach()
+        weights = as_weights(sample_weight, matrix).detach()
+        shapes = {"X": matrix.shape[:-2], "y": response.shape[:-1]}
+        shapes |= {"sample_weight": weights.shape[:-1], "the strength or radius": level_shape}
+        batch = broadcast_batches(shapes)
+        return cls(
+            flatten_batch(matrix, batch, 2),
+            flatten_batch(response, batch, 1)[:, None],
+            flatten_batch(weights, batch, 1)[:, None],
+            batch,
+            column_names(X),
+        )
+
+    @property
+    def batch(self) -> int:
+        return math.prod(self.batch_shape)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the results."""
+        return torch.float32 if self.X.dtype == torch.float32 else torch.float64
+
+    def member(self, index: int) -> "Data":
+        X, y, weights = (member(part, index) for part in (self.X, self.y, self.weights))
+        return replace(self, X=X, y=y, weights=weights, batch_shape=torch.Size())
+
+
+def column_names(X: Any) -> tuple[Any, ...] | None:
+    """A data frame's column names."""
+    return tuple(X.columns) if hasattr(X, "columns") else None
+
+
+def as_matrix(X: Any) -> Tensor:
+    """X as a finite tensor of shape (*batch, n, p)."""
+    matrix = as_tensor(X, "X")
+    if matrix.ndim < 2:
+        raise ValueError(
+            f"X must have the shape (rows, columns), but has shape {tuple(matrix.shape)}; "
+            "use X[:, None] for one column, or X[None] for one row"
+        )
+    if matrix.numel() == 0:
+        raise ValueError(f"X is empty: it has shape {tuple(matrix.shape)}")
+    _require_finite(matrix.detach(), "X", "row", "column")
+    return matrix
+
+
+def as_rows(values: Any, name: str, X: Tensor) -> Tensor:
+    """One finite float64 for each row of X, on its device."""
+    rows, n = as_tensor(values, name).to(X.device, torch.float64), X.shape[-2]
+    if rows.shape[-2:] == (n, 1) and (n > 1 or rows.ndim == X.ndim):
+        rows = rows[..., 0]
+    if rows.shape[-1:] != (n,):
+        raise ValueError(
+            f"{name} must have one entry for each of X's {n} rows on its last axis, "
+            f"but has shape {tuple(rows.shape)}"
+        )
+    _require_finite(rows.detach(), name, "row")
+    return rows
+
+
+def as_weights(sample_weight: Any, X: Tensor) -> Tensor:
+    """Non-negative row weights with a positive sum; ones by default."""
+    if sample_weight is None:
+        return torch.ones(X.shape[-2], dtype=torch.float64, device=X.device)
+    weights = as_rows(sample_weight, "sample_weight", X)
+    require(weights >= 0, weights, "sample_weight", "non-negative", "row")
+    total = weights.sum(-1)
+    require(total > 0, total, "the sum of sample_weight", "positive")
+    return weights
+
+
+def _require_finite(values: Tensor, name: str, *axes: str) -> None:
+    if not values.is_floating_point() or values.numel() == 0:
+        return
+    # Flattening in memory order lets one dot product find any NaN, infinity or overflow.
+    flat = values.mT if values.ndim > 1 and values.mT.is_contiguous() else values
+    if flat.is_contiguous() and math.isfinite(flat.view(-1) @ flat.view(-1)):
+        return
+    if not all(abs(float(bound)) <= _LARGEST for bound in (values.amin(), values.amax())):
+        require(values.isfinite(), values, name, "finite", *axes)
+        require(values.abs() <= _LARGEST, values, name, f"at most {_LARGEST:g} in size", *axes)
+
+
+def broadcast_batches(shapes: dict[str, torch.Size]) -> torch.Size:
+    """The common batch shape of the named inputs."""
+    shapes = {name: shape for name, shape in shapes.items() if shape}
+    listed = ", ".join(f"{name} has {tuple(shape)}" for name, shape in shapes.items())
+    try:
+        batch = torch.Size(np.broadcast_shapes(*shapes.values()))
+    except ValueError:
+        raise ValueError(f"the batch axes do not broadcast: {listed}") from None
+    if 0 in batch:
+        raise ValueError(f"the batch is empty: {listed}")
+    return batch
+
+
+def flatten_batch(values: Tensor, batch: torch.Size, kept: int) -> Tensor:
+    """Merge all but the last `kept` axes into one, of length 1 if all members share the values."""
+    tail = values.shape[values.ndim - kept :]
+    if values.numel() != math.prod(tail):
+        values = values.expand(*batch, *tail)
+    return values.reshape(-1, *tail)

@@ -1,0 +1,40 @@
+"""The default strengths and radii of a path."""
+
+import torch
+from torch import Tensor
+
+from torchstruct.model.formulation import Formulation
+from torchstruct.solvers.choice import solve
+from torchstruct.solvers.loop import Control
+from torchstruct.solvers.problem import Point
+from torchstruct.solvers.threshold import largest_strength
+
+_LENGTH = 100
+
+
+def top_strength(formulation: Formulation) -> tuple[Tensor, Point]:
+    """The largest useful strength, or 1 where no column helps at all, and the solution there."""
+    strength, start = largest_strength(formulation.problem)
+    return strength.where(strength > 0, 1), start
+
+
+def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, Point]:
+    """Strengths down to 1% of the largest, or 0.01% for tall data; or radii spanning those fits."""
+    problem = formulation.problem
+    top, start = top_strength(formulation)
+    steps = torch.linspace(0, 1, _LENGTH, dtype=top.dtype, device=top.device)[:, None]
+    tall = (problem.design.weights > 0).sum(-1, keepdim=True) >= problem.design.width
+    depth = torch.full_like(top, 1e-4).where(tall, 1e-2)
+    if not problem.constrained:
+        return top * depth**steps, start
+    return radius_at(formulation, top * depth, control)[0] * steps, start
+
+
+def radius_at(formulation: Formulation, strength: Tensor, control: Control) -> tuple[Tensor, Point]:
+    """The radius that gives the same fit as this strength, and that fit."""
+    problem = formulation.at(strength, constrained=False)
+    block = next(solve(problem, control.silent()))
+    coef = block.point(problem.design.width).coef
+    smooth = problem.loss.slopes is None
+    point = problem.smooth_point(coef) if smooth else Point(coef, block.solution.dual)
+    return problem.norm(coef[..., :-1])[..., None], point

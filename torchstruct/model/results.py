@@ -1,0 +1,184 @@
+"""What fitting returns: a `Fit`, or a `Path` of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchstruct.inference.link import Link, LinkSample
+from torchstruct.model.data import as_matrix, broadcast_batches, column_names
+from torchstruct.model.summary import describe_fit, describe_path
+from torchstruct.numerics.tensors import EPSILON
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a result was fitted by, and to."""
+
+    model: str
+    rows: int
+    names: tuple[Any, ...] | None
+    tol: float
+    constrained: bool
+    #: The loss is piecewise linear, so the fit passes exactly through some rows.
+    interpolates: bool
+
+
+class _Result(nn.Module):
+    coef: Tensor
+    intercept: Tensor
+    objective: Tensor
+    gap: Tensor
+
+    def __init__(self, origin: Origin, **tensors: Tensor | None) -> None:
+        super().__init__()
+        self.origin = origin
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor)
+
+    @property
+    def converged(self) -> Tensor:
+        """Whether the certified gap is within the tolerance."""
+        return self.gap <= self.origin.tol
+
+    @property
+    def direction(self) -> Tensor:
+        """`coef` at unit length, or 0 where it is 0: all that a single-index model identifies."""
+        length = torch.linalg.vector_norm(self.coef, dim=-1, keepdim=True)
+        return self.coef / length.where(length > 0, 1)
+
+    def forward(self, X: Any) -> Tensor:
+        return self.predict(X)
+
+    def predict(self, X: Any) -> Tensor:
+        """Predictions on y's scale."""
+        matrix = self._matrix(X)
+        linear = self._combine(matrix, self.coef, self.intercept)
+        if self.origin.interpolates:  # A quantile of exactly 0 must not come back as rounding.
+            sizes = self._combine(_column_bounds(matrix), self.coef.abs(), self.intercept.abs())
+            rounding = (2 * torch.finfo(linear.dtype).eps + 64 * EPSILON) * sizes
+            return linear - linear.detach().where(linear.abs() <= rounding, 0)
+        return self._through_link(linear)
+
+    def linear_predictor(self, X: Any) -> Tensor:
+        """X @ coef + intercept."""
+        return self._combine(self._matrix(X), self.coef, self.intercept)
+
+    def _matrix(self, X: Any) -> Tensor:
+        names, given = self.origin.names, column_names(X)
+        if names is not None and given is not None and names != given:
+            if missing := [name for name in names if name not in given]:
+                raise ValueError(f"X lacks the columns {missing} that the model was fitted on")
+            X = X[list(names)]
+        matrix = as_matrix(X)
+        if matrix.shape[-1] != self.coef.shape[-1]:
+            raise ValueError(
+                f"X has {matrix.shape[-1]} columns, but the fit has {self.coef.shape[-1]}"
+            )
+        return matrix if torch.is_tensor(X) else matrix.to(self.coef.device)
+
+    def _combine(self, X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _through_link(self, linear: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def _column_bounds(X: Tensor) -> Tensor:
+    return X.detach().abs() if X.is_floating_point() else X.double().abs()
+
+
+def _linear(X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
+    """Predictions (*batch, k, n) of coefficients (*batch, k, p)."""
+    broadcast_batches({"X": X.shape[:-2], "the fit": coef.shape[:-2]})
+    X = X if X.dtype in (torch.float32, torch.float64) else X.double()
+    return coef.to(X) @ X.mT + intercept.to(X)[..., None]
+
+
+class Fit(_Result):
+    """A fitted model. Every attribute has the batch axes first.
+
+    `gap` bounds the objective's relative distance from the optimum. Of `strength` and `radius`,
+    the one that does not apply is None. After cross-validation, `cv_strengths` and `cv_losses`
+    hold the curve. A single-index fit has a `link`.
+    """
+
+    strength: Tensor | None
+    radius: Tensor | None
+    cv_strengths: Tensor | None
+    cv_losses: Tensor | None
+
+    def __init__(
+        self,
+        origin: Origin,
+        level: Tensor,
+        link: Link | None = None,
+        cv_strengths: Tensor | None = None,
+        cv_losses: Tensor | None = None,
+        **estimates: Tensor,
+    ) -> None:
+        strength, radius = (None, level) if origin.constrained else (level, None)
+        curve = {"cv_strengths": cv_strengths, "cv_losses": cv_losses}
+        super().__init__(origin, strength=strength, radius=radius, **curve, **estimates)
+        self.link = link
+
+    def __repr__(self) -> str:
+        return describe_fit(self)
+
+    def _combine(self, X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
+        return _linear(X, coef[..., None, :], intercept[..., None])[..., 0, :]
+
+    def _through_link(self, linear: Tensor) -> Tensor:
+        return linear if self.link is None else self.link(linear)
+
+
+class Path(_Result):
+    """Fits along `strengths` or `radii`, on the axis after the batch axes. `path[i]` is a `Fit`."""
+
+    strengths: Tensor | None
+    radii: Tensor | None
+
+    def __init__(
+        self, origin: Origin, levels: Tensor, sample: LinkSample | None, **estimates: Tensor
+    ) -> None:
+        strengths, radii = (None, levels) if origin.constrained else (levels, None)
+        super().__init__(origin, strengths=strengths, radii=radii, **estimates)
+        # Links cost more than the path itself, so each is estimated when it is asked for.
+        self.sample = sample
+
+    def __len__(self) -> int:
+        return self.gap.shape[-1]
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int) -> Fit:
+        return self.fit_at(range(len(self))[index])
+
+    def fit_at(self, index: int, **curve: Tensor) -> Fit:
+        """The fit at one level, with a cross-validation curve if that chose it."""
+        levels = self.radii if self.strengths is None else self.strengths
+        assert levels is not None
+        return Fit(
+            self.origin,
+            levels[..., index],
+            None if self.sample is None else self.sample.link(index),
+            coef=self.coef[..., index, :].clone(),
+            intercept=self.intercept[..., index],
+            objective=self.objective[..., index],
+            gap=self.gap[..., index],
+            **curve,
+        )
+
+    def __repr__(self) -> str:
+        return describe_path(self)
+
+    def _combine(self, X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
+        return _linear(X, coef, intercept)
+
+    def _through_link(self, linear: Tensor) -> Tensor:
+        if self.sample is None:
+            return linear
+        return torch.stack([self.sample.link(i)(linear[..., i, :]) for i in range(len(self))], -2)

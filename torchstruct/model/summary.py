@@ -1,0 +1,63 @@
+"""The text of `print(fit)` and `print(path)`."""
+
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from torchstruct.model.results import Fit, Path
+
+_LISTED = 10
+
+
+def describe_fit(fit: "Fit") -> str:
+    """The model, its certificate, and its largest coefficients."""
+    lines = {"data": _data(fit, fit.gap)}
+    name, level = ("radius", fit.radius) if fit.strength is None else ("strength", fit.strength)
+    lines[name] = _span(level) + ("" if fit.cv_losses is None else ", by cross-validation")
+    lines |= _certificate(fit) | {"intercept": _span(fit.intercept)}
+    text = _table(f"Fit of {fit.origin.model}", lines)
+    if fit.coef.ndim > 1 or not fit.coef.any():
+        return text
+    count = int(fit.coef.count_nonzero())
+    largest = fit.coef.abs().topk(min(count, _LISTED)).indices.tolist()
+    names = [f"x{j}" if fit.origin.names is None else str(fit.origin.names[j]) for j in largest]
+    title = "Coefficients" if count <= _LISTED else f"Largest {_LISTED} coefficients"
+    values = {name: f"{fit.coef[j]: .6g}" for name, j in zip(names, largest, strict=True)}
+    return f"{text}\n{_table(title, values)}"
+
+
+def describe_path(path: "Path") -> str:
+    """The model, and the range of its levels and certificates."""
+    name, levels = (
+        ("radii", path.radii) if path.strengths is None else ("strengths", path.strengths)
+    )
+    lines = {"data": _data(path, path.gap[..., 0]), name: f"{len(path)}, {_span(levels)}"}
+    return _table(f"Path of {path.origin.model}", lines | _certificate(path))
+
+
+def _data(result: "Fit | Path", members: Tensor) -> str:
+    batch = f", in a batch of shape {tuple(members.shape)}" if members.ndim else ""
+    return f"{result.origin.rows} rows, {result.coef.shape[-1]} columns{batch}"
+
+
+def _certificate(result: "Fit | Path") -> dict[str, str]:
+    missed, total = int((~result.converged).sum()), result.gap.numel()
+    status = "converged" if missed == 0 else "NOT converged"
+    status += f" in {missed} of {total}" if missed and total > 1 else ""
+    return {
+        "objective": _span(result.objective),
+        "gap": f"{float(result.gap.max()):.1e}, {status} at tol={result.origin.tol:g}",
+        "non-zeros": _span(result.coef.count_nonzero(-1)),
+    }
+
+
+def _span(values: Tensor | None) -> str:
+    assert values is not None
+    low, high = float(values.min()), float(values.max())
+    return f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
+
+
+def _table(title: str, lines: dict[str, str]) -> str:
+    width = max(map(len, lines))
+    return "\n".join([title, *(f"  {name:{width}}  {text}" for name, text in lines.items())])

@@ -1,0 +1,134 @@
+"""Choosing the strength by cross-validation."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchstruct.model.data import Data
+from torchstruct.model.formulation import Objective
+from torchstruct.model.grids import top_strength
+from torchstruct.monitoring.progress import Progress, Reporter
+from torchstruct.numerics.tensors import inner
+from torchstruct.solvers.choice import solve
+from torchstruct.solvers.loop import Control, warn_if_unconverged
+from torchstruct.solvers.problem import Problem
+
+_PER_DECADE = 20
+_PATIENCE = 10
+# Decades below the strength at which the smallest column could enter.
+_SEARCHED, _DEEPEST = 3, 6
+
+
+class Curve(NamedTuple):
+    """The strengths tried, their mean held-out losses, and the best strength."""
+
+    strengths: Tensor
+    losses: Tensor
+    best: Tensor
+
+
+class _Trial(NamedTuple):
+    #: The held-out loss less that of the best constant, which leaves an outlier's size out.
+    excess: float
+    gap: Tensor
+    support: float
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """K-fold cross-validation on the model's own loss.
+
+    `folds` is their number, or one fold label per row. Centring, scaling and scores are learnt
+    inside each training fold.
+    """
+
+    folds: Any = 5
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.folds) != 1 and not (isinstance(self.folds, Integral) and self.folds > 1):
+            raise ValueError(
+                f"folds must be a whole number above 1, or a label per row, but is {self.folds!r}"
+            )
+
+    def held_out(self, used: Tensor) -> Tensor:
+        """Which of the `used` rows each fold holds out, of shape (folds, n)."""
+        rows = used.nonzero()[:, 0].cpu().numpy()
+        if np.ndim(self.folds) == 0:
+            labels = np.random.default_rng(self.seed).permutation(len(rows)) % self.folds
+        elif len(self.folds) == len(used):
+            labels = np.asarray(self.folds.cpu() if torch.is_tensor(self.folds) else self.folds)
+            labels = np.unique(labels[rows], return_inverse=True)[1]
+        else:
+            raise ValueError(f"folds has {len(self.folds)} labels, but X has {len(used)} rows")
+        if labels.max() == 0:
+            raise ValueError(
+                "cross-validation needs rows of positive weight in at least 2 folds; "
+                "add rows, or give the strength or radius"
+            )
+        held = np.zeros((labels.max() + 1, len(used)), dtype=bool)
+        held[labels, rows] = True
+        return torch.from_numpy(held).to(used.device)
+
+    def curve(
+        self, objective: Objective, data: Data, control: Control, solver: str | None, to: Reporter
+    ) -> Curve:
+        """Walk down the strengths of one data set, all folds at once, until the loss has turned."""
+        held = self.held_out(data.weights[0, 0] > 0)[:, None]
+        objective = replace(objective, constrained=False)
+        strengths, searched = _grid(objective, data)
+        training = replace(data, weights=data.weights * ~held, batch_shape=held.shape[:1])
+        levels = strengths[None, :, None].expand(len(held), -1, 1)
+        problem = objective.formulate(training, levels).problem
+        testing = data.weights * held / data.weights.sum()
+        constant = problem.loss(torch.zeros_like(problem.target), problem.target)
+        baseline, tie = float((testing * constant).sum()), 1e-9 * float(problem.null_size.mean())
+        crowded = float((training.weights > 0).sum()) / len(held) / 2
+        trials: list[_Trial] = []
+        best = 0
+        for step, trial in enumerate(_trials(problem, testing, control, solver)):
+            trials.append(trial)
+            figures = baseline + trial.excess, float(trial.gap.max()), trial.support
+            to.report(Progress("tuning", step, *figures, float(strengths[step])))
+            if trial.excess < trials[best].excess - tie:
+                best = step
+            if step - best >= _PATIENCE and (step >= searched or trial.support >= crowded):
+                break
+        gaps = torch.cat([trial.gap for trial in trials[: best + 2]])
+        advice = "The chosen strength may be off; raise max_iter or tol, or standardize X."
+        warn_if_unconverged(gaps, control.tol, "cross-validation fit", advice)
+        losses = strengths.new_tensor([baseline + trial.excess for trial in trials])
+        return Curve(strengths[: len(trials)], losses, strengths[best])
+
+
+def _grid(objective: Objective, data: Data) -> tuple[Tensor, int]:
+    """Falling strengths, and how many to try before a flat curve can be believed.
+
+    A column in small units enters only at a small strength, so the grid deepens with the ratio
+    of the columns' sizes.
+    """
+    whole = objective.formulate(data)
+    top, problem = top_strength(whole)[0].flatten(), whole.problem
+    reach = (problem.design.sizes / problem.column_weights()).flatten()
+    reach = reach[reach.isfinite() & (reach > 0)]
+    decades = min(math.log10(reach.max() / reach.min()), 15) if len(reach) else 0
+    steps = torch.arange(round((decades + _DEEPEST) * _PER_DECADE), device=top.device).to(top)
+    return top * 10 ** (-steps / _PER_DECADE), round((decades + _SEARCHED) * _PER_DECADE)
+
+
+def _trials(
+    problem: Problem, testing: Tensor, control: Control, solver: str | None
+) -> Iterator[_Trial]:
+    for block in solve(problem, control.silent(), solver):
+        coef, gap = block.solution.coef, block.solution.gap
+        prediction = problem.restrict(block.columns).design.predict(coef)
+        change = problem.loss.change(torch.zeros_like(prediction), prediction, problem.target)
+        excess = inner(testing, change).sum((0, 2)).tolist()
+        support = (coef[..., :-1] != 0).sum(-1).double().mean(0).tolist()
+        yield from map(_Trial, excess, gap[..., 0].T, support)

@@ -1,0 +1,64 @@
+"""Proximal steps as plain functions of tensors, batched over the leading axes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchstruct.numerics.tensors import inner
+
+_MAX_BACKTRACKS = 200
+_GROWTH = 1.1
+
+
+class Momentum(NamedTuple):
+    """What FISTA carries from one step to the next. `age` and `scale` keep the last axis."""
+
+    velocity: Tensor
+    age: Tensor
+    scale: Tensor
+
+    @classmethod
+    def at_rest(cls, point: Tensor) -> "Momentum":
+        scalar = torch.zeros_like(point[..., :1])
+        return cls(torch.zeros_like(point), scalar, scalar + 1)
+
+
+def fista_step(
+    point: Tensor,
+    momentum: Momentum,
+    smooth: Callable[[Tensor], tuple[Tensor, Tensor]],
+    prox: Callable[[Tensor, Tensor], Tensor],
+    metric: Tensor,
+) -> tuple[Tensor, Momentum, Tensor]:
+    """One accelerated proximal gradient step: the new point, its momentum and its smooth value.
+
+    `smooth(x)` gives a value and a gradient, and `prox(v, scale)` takes steps of `scale * metric`.
+    The scale halves until the quadratic model holds and grows a little after each step. Momentum
+    restarts when it points uphill (O'Donoghue and Candès's gradient rule).
+    """
+    velocity, age, scale = momentum
+    origin = point + age / (age + 3) * velocity
+    value, gradient = smooth(origin)
+    for _ in range(_MAX_BACKTRACKS):
+        trial = prox(origin - scale * metric * gradient, scale)
+        move = trial - origin
+        weighted_move = (move / metric).where(move != 0, 0)
+        allowance = inner(move, weighted_move) / scale
+        trial_value, trial_gradient = smooth(trial)
+        rise = trial_value - value
+        # Near the optimum, values differ by rounding alone, but gradients still show curvature.
+        blurred = rise.abs() <= 1e3 * torch.finfo(point.dtype).eps * value.abs()
+        holds = torch.where(
+            blurred,
+            inner(trial_gradient - gradient, move) <= allowance,
+            rise - inner(gradient, move) <= allowance / 2,
+        )
+        holds = holds & trial_value.isfinite()
+        if holds.all() or not (value.isfinite().all() and gradient.isfinite().all()):
+            break
+        scale = scale.where(holds, scale / 2)
+    velocity = trial - point
+    age = (age + 1).where(inner(weighted_move, velocity) >= 0, 0)
+    return trial, Momentum(velocity, age, scale.where(allowance == 0, scale * _GROWTH)), trial_value

@@ -1,0 +1,1 @@
+"""The problem, its certificate, the methods, and the reductions that wrap any method."""

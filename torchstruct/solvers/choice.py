@@ -1,0 +1,55 @@
+"""Which method solves a problem: a named one as it is, or the fastest that applies."""
+
+from collections.abc import Iterator
+
+from torchstruct.solvers.admm import admm
+from torchstruct.solvers.compression import compress
+from torchstruct.solvers.fista import fista
+from torchstruct.solvers.folding import Folded
+from torchstruct.solvers.lasso import lasso
+from torchstruct.solvers.loop import Control, Engine
+from torchstruct.solvers.newton import newton
+from torchstruct.solvers.problem import Point, Problem
+from torchstruct.solvers.simplex import simplex
+from torchstruct.solvers.working_sets import Block, Plan, solve_blocks
+from torchstruct.losses.base import Loss
+
+NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
+
+
+def check_solver(solver: str | None, loss: Loss) -> None:
+    """Raise unless `solver` names a method that can minimise this loss."""
+    if solver is not None and solver not in NAMED:
+        raise ValueError(f"solver must be None or one of {sorted(NAMED)}, but is {solver!r}")
+    if solver == "fista" and loss.slopes is not None:
+        raise ValueError(
+            f'solver="fista" needs a smooth loss, and {loss} has a kink; '
+            'leave solver out, or use "newton" or "admm"'
+        )
+
+
+def solve(
+    problem: Problem, control: Control, solver: str | None = None, start: Point | None = None
+) -> Iterator[Block]:
+    """Solve the problem's levels in order, a block at a time."""
+    if solver is not None:
+        plan = Plan(NAMED[solver], working_sets=False)
+    elif problem.loss.slopes is not None:
+        exact = problem.norm.separable
+        plan = Plan(Folded(simplex), newton, block=5) if exact else Plan(Folded(newton), block=5)
+    else:
+        if problem.loss.quadratic and _pays_to_compress(problem):
+            problem = compress(problem)
+            start = None if start is None else problem.smooth_point(start.coef)
+        exact = problem.loss.quadratic and problem.norm.separable
+        plan = Plan(lasso, newton, block=BL) if exact else Plan(newton, block=5)
+    return solve_blocks(problem, plan, control, start or problem.origin())
+
+
+BL = 10
+
+
+def _pays_to_compress(problem: Problem) -> bool:
+    """Whether one Gram matrix costs less than the passes over X that it saves."""
+    rows, width = problem.design.rows, problem.design.width
+    return rows >= max(4 * width, 1000) and width <= 64 + 16 * problem.levels.shape[1]

@@ -1,0 +1,116 @@
+"""Row folding: a tall problem with a two-sloped loss, solved on the few rows near the fit.
+
+Rows that lie clearly above the fit are replaced by their mean, and so are those below. By
+Jensen's inequality that can only lower the loss, and it changes nothing while the signs hold. So
+a solution of the folded problem that keeps every sign solves the whole.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from torchstruct.solvers.loop import Control, Engine
+from torchstruct.solvers.problem import Point, Problem, join
+
+_ROWS_PER_COLUMN = 60
+_LEAST_SAMPLE = 1500
+# The band spans this many standard errors of a fit on the sample, times the residuals' density.
+_BAND = 2.5
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Wraps an engine, and leaves problems that are not tall to it."""
+
+    engine: Engine
+
+    def __call__(self, problem: Problem, start: Point, control: Control) -> Point:
+        sample = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * problem.design.width)
+        if problem.design.rows < 3 * sample:
+            return self.engine(problem, start, control)
+        members = []
+        for index in range(problem.batch):
+            one, points = problem.member(index), [start.member(index)]
+            for level in range(one.levels.shape[1]):
+                folding = _Folding(one.at(slice(level, level + 1)), self.engine, points[-1])
+                points.append(folding.solve(sample, control.silent()))
+            members.append(join(points[1:], 1))
+        return join(members, 0)
+
+
+class _Folding:
+    def __init__(self, problem: Problem, engine: Engine, start: Point) -> None:
+        self.problem, self.engine, self.point = problem, engine, start
+        self.weights = problem.design.weights[0, 0]
+        self.used = self.weights > 0
+
+    def solve(self, sample: int, control: Control) -> Point:
+        band = self._narrow(sample, replace(control, tol=max(control.tol, 1e-3)))
+        estimate, residual = self.point, self._residual()
+        kept = self._nearest(residual, band)
+        while True:
+            self._solve_folded(residual, kept, self.weights * kept, control)
+            wrong = (self._residual() * residual < 0) & self.used & ~kept
+            count = int(wrong.sum())
+            if count == 0:
+                return self.point
+            if count > band // 2:  # The band was too narrow, so this fit is no guide.
+                band, self.point = 2 * band, estimate
+                wrong = self._nearest(residual, band)
+            kept = kept | wrong
+
+    def _narrow(self, sample: int, control: Control) -> int:
+        """Fit samples of ever narrower bands, whose error shrinks with them; return the last."""
+        generator = torch.Generator().manual_seed(0)
+        band = int(self.used.sum())
+        while band > 1.5 * sample:
+            residual = self._residual()
+            near = self._nearest(residual, band)
+            rows = near.nonzero()[:, 0]
+            draws = torch.rand(len(rows), generator=generator, device="cpu").to(rows.device)
+            rows = rows[draws * len(rows) < sample]
+            weights = torch.zeros_like(self.weights).index_copy_(0, rows, self.weights[rows])
+            weights *= (self.weights * near).sum() / weights.sum()
+            self._solve_folded(residual, near, weights, control)
+            support = int(self.point.coef.count_nonzero()) + 4
+            band = int(band * _BAND * math.sqrt(support / sample))
+        return max(band, sample // 2)
+
+    def _residual(self) -> Tensor:
+        return (self.problem.design.predict(self.point.coef) - self.problem.target)[0, 0]
+
+    def _nearest(self, residual: Tensor, count: int) -> Tensor:
+        if count >= len(residual):
+            return self.used
+        distances = residual.abs().where(self.used, torch.inf)
+        stride = max(1, count // 256)  # The band's edge need not be exact.
+        thinned = distances[::stride]
+        edge = thinned.kthvalue(min(max(count // stride, 1), len(thinned))).values
+        return (distances <= edge) & self.used
+
+    def _solve_folded(
+        self, residual: Tensor, near: Tensor, weights: Tensor, control: Control
+    ) -> None:
+        """Solve on the rows that have `weights`, and the means of those that are not `near`."""
+        problem, design = self.problem, self.problem.design
+        rows = weights.nonzero()[:, 0]
+        sides = torch.stack([residual > 0, residual <= 0]) & self.used & ~near
+        sides = sides[sides.any(-1)]
+        shares = sides * self.weights
+        masses = shares.sum(-1)
+        shares = (shares / masses[:, None])[None]
+        matrix = torch.cat([design.dense(rows=rows), design.column_sums(shares)], 1)
+
+        def folded(values: Tensor) -> Tensor:
+            return torch.cat([values[..., rows], values @ shares.mT], -1)
+
+        small = design.with_rows(matrix, torch.cat([weights[rows], masses])[None, None])
+        coef, dual = self.engine(
+            replace(problem, design=small, target=folded(problem.target)),
+            Point(self.point.coef, folded(self.point.dual)),
+            control,
+        )
+        unfolded = dual[..., len(rows) :] @ sides.to(dual)
+        self.point = Point(coef, unfolded.index_copy_(-1, rows, dual[..., : len(rows)]))

@@ -1,0 +1,116 @@
+"""The one solver loop. It owns limits, non-finite checks, callbacks and the warning."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchstruct.solvers.certificate import Solution, certify
+from torchstruct.solvers.problem import Point, Problem, join
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit's certified gap is above its tolerance."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """When to stop, and whom to tell of each certified iterate of the whole problem."""
+
+    tol: float
+    max_iter: int | None = None
+    report: Callable[[Solution], None] | None = None
+
+    def silent(self) -> "Control":
+        return replace(self, report=None)
+
+
+#: Solves every level of a problem in turn, from a start of one level.
+Engine = Callable[[Problem, Point, Control], Point]
+
+
+class Iterate(NamedTuple):
+    """A solution, and for each member and level whether more work would be wasted on it."""
+
+    solution: Solution
+    settled: Tensor
+
+
+def run(iterates: Iterator[Iterate], control: Control, limit: int) -> Iterate:
+    """Follow `iterates` until the first level has settled for every member, or up to `limit`."""
+    for iterate in islice(iterates, limit):
+        if not iterate.solution.objective.isfinite().all():
+            raise FloatingPointError("the objective overflowed float64; rescale X or y")
+        if control.report is not None:
+            control.report(iterate.solution)
+        if iterate.settled[:, 0].all():
+            break
+    return iterate
+
+
+@dataclass(frozen=True)
+class Iterative:
+    """The engine made of a method that yields ever better points for one level."""
+
+    steps: Callable[[Problem, Point], Iterator[Point]]
+    max_iter: int
+    #: Steps between two certificates.
+    stride: int = 1
+
+    def __call__(self, problem: Problem, start: Point, control: Control) -> Point:
+        max_iter = control.max_iter or self.max_iter
+        points = []
+        for index in range(problem.levels.shape[1]):
+            iterates = self._best(problem.at(slice(index, index + 1)), start, control.tol, max_iter)
+            start = run(iterates, control, max_iter + 1).solution.point
+            points.append(start)
+        return join(points, 1)
+
+    def _best(self, problem: Problem, start: Point, tol: float, max_iter: int) -> Iterator[Iterate]:
+        best = certify(problem, start)
+        # A start that some column still pulls on must not pass for the answer, however close.
+        settled = (best.gap <= tol) & (problem.constrained | (best.pull <= problem.levels))
+        yield Iterate(best, settled)
+        # Aiming just below the strength leaves the dual feasible without scaling it, which would
+        # cost a share of every residual, however large an outlier's is.
+        margin = 0 if problem.constrained or problem.loss.slopes is None else min(tol, 1e-3) / 8
+        aim = replace(problem, levels=problem.levels * (1 - margin))
+        for count, point in enumerate(islice(self.steps(aim, start), max_iter), 1):
+            if count % self.stride and count < max_iter:
+                continue
+            finite = (point.coef.sum(-1) + point.dual.sum(-1)).isfinite()[..., None]
+            pairs = zip(point, best.point, strict=True)
+            latest = certify(problem, Point(*(new.where(finite, old) for new, old in pairs)))
+            better = (latest.gap <= tol) | (latest.gap < best.gap)
+            # While no dual proves anything, the gap is as large as the objective.
+            better |= (latest.objective < best.objective) & (best.gap >= 1)
+            best = latest.where(better & ~settled, best)
+            settled = settled | (best.gap <= tol) | ~finite
+            yield Iterate(best, settled)
+
+
+def warn_if_unconverged(gap: Tensor, tol: float, what: str, advice: str) -> None:
+    """Warn at the caller's line if any gap is above the tolerance."""
+    missed = ~(gap <= tol)
+    if not missed.any():
+        return
+    share = f"{int(missed.sum())} of {missed.numel()} " if missed.numel() > 1 else "the "
+    message = (
+        f"{share}{what}{'s' if missed.numel() > 1 else ''} stopped with a certified gap of up to "
+        f"{float(gap.max()):.2g}, above tol={tol:g}. {advice}"
+    )
+    warnings.warn(message, ConvergenceWarning, stacklevel=_frames_inside())
+
+
+def _frames_inside() -> int:
+    folders = (str(Path(__file__).parents[1] / "_")[:-1], str(Path(torch.__file__).parent))
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(folders):
+        frame, depth = frame.f_back, depth + 1
+    return depth

@@ -1,0 +1,131 @@
+"""The exact engine for a two-sloped loss with a separable norm, which is a linear program."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from torchstruct.numerics.tensors import from_host, to_host
+from torchstruct.solvers.loop import Control
+from torchstruct.solvers.problem import Point, Problem, join
+
+# Jitter, in typical sizes of the target, breaks ties so that no pivot is empty. It is removed
+# from the answer, and shrunk if that changes the sign of a residual.
+_JITTERS = (1e-9, 1e-12, 1e-15)
+_MAX_CUTS = 200
+
+
+def simplex(problem: Problem, start: Point, control: Control) -> Point:
+    """Solve each member on the host, carrying one tableau from level to level."""
+    points = []
+    for index in range(problem.batch):
+        one = problem.member(index)
+        program = _Program(one, start.member(index))
+        solve = program.within if problem.constrained else program.penalised
+        vertices = [solve(level) for level in one.levels.flatten().tolist()]
+        points.append(Point(*(from_host(part, one.target) for part in program.point(vertices))))
+    return join(points, 0)
+
+
+class _Vertex(NamedTuple):
+    coef: np.ndarray
+    dual: np.ndarray
+    strength: float
+    norm: float
+
+
+class _Program:
+    """One member's rows of positive weight, with columns scaled to unit size."""
+
+    def __init__(self, problem: Problem, start: Point) -> None:
+        from torchstruct.solvers import simplex_kernel
+
+        self.kernel, design = simplex_kernel, problem.design
+        assert problem.loss.slopes is not None
+        self.slopes, self.spread = problem.loss.slopes, float(problem.spread)
+        weights, sizes = to_host(design.weights)[0, 0], to_host(design.sizes)[0, 0]
+        self.used = weights > 0
+        self.weights, self.target = weights[self.used], to_host(problem.target)[0, 0, self.used]
+        self.units = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+        rows = slice(None) if self.used.all() else design.weights[0, 0].nonzero()[:, 0]
+        self.columns = to_host(design.dense(rows=rows)[0].T)
+        self.columns *= self.units[:, None]
+        self.prices = np.where(sizes > 0, to_host(problem.column_weights()), 0) * self.units
+        m, n = self.columns.shape
+        self.jitter = np.random.default_rng(0).uniform(-self.spread, self.spread, n)
+        self.tableau = simplex_kernel.Tableau(
+            self.columns.copy(),
+            np.arange(n),
+            np.arange(n, n + m),
+            np.concatenate([np.zeros(n), to_host(start.coef)[0, 0] * sizes]),
+            *(np.concatenate([slope * self.weights, np.zeros(m)]) for slope in self.slopes),
+            *np.zeros((2, n)),
+            *np.zeros((2, m)),
+        )
+        if self.tableau.values.any():
+            simplex_kernel.settle(self.tableau, self.columns, self.target)
+            simplex_kernel.crash(self.tableau, 1e-5 * self.spread)
+        # No column can enter at this strength, since no slope exceeds 1.
+        self.ceiling = 2 / self.prices[self.prices > 0].min(initial=np.inf) or 1.0
+        self.guess = 0.0
+
+    def penalised(self, strength: float) -> _Vertex:
+        kernel, tableau, (m, n) = self.kernel, self.tableau, self.columns.shape
+        tableau.upper[n:] = strength * self.prices
+        tableau.lower[n:] = -tableau.upper[n:]
+        for jitter in _JITTERS:
+            kernel.settle(tableau, self.columns, self.target + jitter * self.jitter)
+            kernel.descend(tableau, 1000 + 50 * m)
+            if kernel.settle(tableau, self.columns, self.target) <= 1e-14 * self.spread:
+                break
+        coef = tableau.values[n:]
+        coef = np.where(np.abs(coef) > 1e-14 * max(self.spread, np.abs(coef).max()), coef, 0.0)
+        dual = kernel.row_slopes(tableau, self.columns)
+        return _Vertex(coef, dual, strength, float((np.abs(coef) * self.prices).sum()))
+
+    def within(self, radius: float) -> _Vertex:
+        """Find the strength at which two optimal vertices lie on either side of the radius."""
+        inside, outside = self._bracket(radius)
+        if outside is None:
+            return inside
+        for _ in range(_MAX_CUTS):
+            tie = self._loss_change(outside, inside) / (outside.norm - inside.norm)
+            vertex = self.penalised(min(max(tie, outside.strength), inside.strength))
+            margin = 1e-12 * outside.norm
+            if not inside.norm + margin < vertex.norm < outside.norm - margin:
+                break
+            inside, outside = (vertex, outside) if vertex.norm <= radius else (inside, vertex)
+        self.guess = vertex.strength
+        share = (radius - inside.norm) / (outside.norm - inside.norm)
+        return vertex._replace(coef=inside.coef + share * (outside.coef - inside.coef))
+
+    def _bracket(self, radius: float) -> tuple[_Vertex, _Vertex | None]:
+        """Vertices inside and outside the ball; none outside if the constraint does not bind."""
+        vertex, factor = self.penalised(self.guess or self.ceiling / 8), 1.2 if self.guess else 2.0
+        while vertex.norm > radius:
+            outside, vertex = vertex, self.penalised(vertex.strength * factor)
+            if vertex.norm <= radius or vertex.strength > self.ceiling:
+                return vertex, outside if vertex.norm < outside.norm else None
+            factor *= factor
+        while vertex.strength > 0:
+            lower = vertex.strength / factor if factor < 1e12 else 0.0
+            inside, vertex = vertex, self.penalised(lower)
+            if vertex.norm > radius:
+                return inside, vertex
+            factor **= 1.3
+        return vertex, None
+
+    def _loss_change(self, before: _Vertex, after: _Vertex) -> float:
+        old, new = (np.einsum("j,ji->i", v.coef, self.columns) for v in (before, after))
+        kink = self.target.clip(np.minimum(old, new), np.maximum(old, new))
+        below, above = self.slopes
+        change = (above - below) * (np.maximum(new, kink) - np.maximum(old, kink))
+        return float((self.weights * (change + below * (new - old))).sum())
+
+    def point(self, vertices: list[_Vertex]) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and row slopes of these vertices, in the problem's units."""
+        dual = np.zeros((1, len(vertices), len(self.used)))
+        slopes = np.stack([vertex.dual for vertex in vertices]) / self.weights
+        for bound in self.slopes:  # Dividing by the weight may have rounded a bound.
+            slopes[np.abs(slopes - bound) <= 4e-16 * abs(bound)] = bound
+        dual[0][:, self.used] = slopes.clip(*self.slopes)
+        return np.stack([vertex.coef for vertex in vertices])[None] * self.units, dual
