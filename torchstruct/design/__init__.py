@@ -2,5 +2,6 @@
 
 from torchstruct.design.base import Design
 from torchstruct.design.dense import DenseDesign
+from torchstruct.design.explicit import ExplicitDesign
 
-__all__ = ["DenseDesign", "Design"]
+__all__ = ["DenseDesign", "Design", "ExplicitDesign"]

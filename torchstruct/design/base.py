@@ -8,7 +8,7 @@ from torch import Tensor
 from torchstruct.numerics.tensors import inner
 
 _GRAM_BLOCK_ENTRIES = 2**19
-_GRAM_PANEL = 128
+_GRAM_PANEL = 96
 
 
 class Design(ABC):
@@ -45,7 +45,7 @@ class Design(ABC):
 
     @abstractmethod
     def dense(self, columns: Tensor | None = None, rows: Tensor | slice = slice(None)) -> Tensor:
-        """A new copy of part of A, of shape (batch, rows, columns). Indices must be ascending."""
+        """Part of A to read, of shape (batch, rows, columns). Indices must be ascending."""
 
     @abstractmethod
     def restrict(self, columns: Tensor) -> "Design":
@@ -54,10 +54,6 @@ class Design(ABC):
     @abstractmethod
     def member(self, index: int) -> "Design":
         """The design of one member of the batch."""
-
-    @abstractmethod
-    def with_rows(self, matrix: Tensor, weights: Tensor, intercept: bool = True) -> "Design":
-        """A design of the same columns, whose rows of A are those of `matrix`."""
 
     def mean(self, values: Tensor) -> Tensor:
         """The weighted mean over the rows, keeping the axis."""
@@ -73,15 +69,27 @@ class Design(ABC):
         m = self.width if columns is None else len(columns)
         batch = max(len(roots), len(self.sizes))
         gram = roots.new_zeros(batch * roots.shape[1], m, m)
-        height = max(256, _GRAM_BLOCK_ENTRIES // max(1, m * len(gram)))
+        height = max(512, _GRAM_BLOCK_ENTRIES // max(1, m * len(gram)))
+        # torch has no symmetric product, so panels skip most of the lower triangle.
+        panels = [slice(first, first + _GRAM_PANEL) for first in range(0, m, _GRAM_PANEL)]
         for first in range(0, self.rows, height):
             rows = slice(first, first + height)
             block = (self.dense(columns, rows)[:, None] * roots[:, :, rows]).flatten(0, 1)
-            # torch has no symmetric product, so panels skip most of the upper triangle.
-            for left in range(0, m, _GRAM_PANEL):
-                panel = slice(left, left + _GRAM_PANEL)
-                gram[:, left:, panel] += block[..., left:].mT @ block[..., panel]
-        for left in range(_GRAM_PANEL, m, _GRAM_PANEL):
-            panel = slice(left - _GRAM_PANEL, left)
-            gram[:, panel, left:] = gram[:, left:, panel].mT
-        return torch.unflatten(gram, 0, (batch, -1))
+            for panel in panels:
+                right = slice(panel.start, None)
+                gram[:, panel, right].baddbmm_(block[..., panel].mT, block[..., right])
+        for panel in panels[:-1]:
+            gram[:, panel.stop :, panel] = gram[:, panel, panel.stop :].mT
+        return gram.view(batch, roots.shape[1], m, m)
+
+
+def product(vectors: Tensor, matrix: Tensor) -> Tensor:
+    """`vectors @ matrix`, reading a shared matrix once for the whole batch."""
+    if vectors.shape[0] == matrix.shape[0]:
+        return torch.bmm(vectors, matrix)
+    return vectors @ matrix.squeeze(0)
+
+
+def with_intercept(columns: Tensor, width: int) -> Tensor:
+    """These columns of X, and then the intercept's."""
+    return torch.nn.functional.pad(columns, (0, 1), value=width - 1)

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchstruct.design.base import Design
+from torchstruct.design.base import Design, product, with_intercept
+from torchstruct.design.explicit import ExplicitDesign
 from torchstruct.numerics.tensors import inner, member
 
-_BLOCK_ENTRIES = 2**17
-# Below this many entries a converted copy costs less than converting on every pass.
-_SMALL_ENTRIES = 2**21
+_BLOCK_ENTRIES = 2**18
+# X is written out below the first size, to save calls, and a working set below the second.
+_TINY_ENTRIES, _SMALL_ENTRIES = 2**17, 2**21
 # Centring after a product loses the digits of mean / deviation; beyond this, centre before it.
 _LARGE_OFFSET = 100
 
@@ -36,8 +37,11 @@ class DenseDesign(Design):
     @classmethod
     def of(
         cls, X: Tensor, weights: Tensor, *, intercept: bool, standardize: bool, usable: Tensor
-    ) -> tuple["DenseDesign", Tensor]:
-        """The design of X (batch, n, p) with the columns that are `usable`, and its centre."""
+    ) -> tuple[Design, Tensor, Tensor]:
+        """The design of X (batch, n, p) with the columns that are `usable`.
+
+        Also returns the centre and the multiplier of the columns of X.
+        """
         means, deviations = _moments(X, weights)
         centre = means if intercept else torch.zeros_like(means)
         sizes = deviations if intercept else torch.hypot(means, deviations)
@@ -57,29 +61,33 @@ class DenseDesign(Design):
             pad(sizes * multiplier, (0, 1), value=flag),
             pad((sizes + left.abs()) * multiplier, (0, 1), value=flag),
         )
-        return design._converted_if_small(), centre
+        return (
+            design._written_out(_TINY_ENTRIES if shift is None else _SMALL_ENTRIES),
+            centre,
+            multiplier,
+        )
 
-    def _converted_if_small(self) -> "DenseDesign":
-        if self.shift is None or self.X.numel() > _SMALL_ENTRIES:
+    def _written_out(self, limit: int) -> Design:
+        if len(self.sizes) * self.rows * self.width > limit:
             return self
-        return replace(self, X=(self.X - self.shift).contiguous(), shift=None)
+        return ExplicitDesign(self.dense(), self.weights, self.sizes, self.sizes)
 
     def _blocks(self) -> Iterator[tuple[slice, Tensor]]:
         if self.shift is None:
             yield slice(None), self.X
         else:
             for rows in _row_blocks(self.rows, self.shift.numel(), least=16):
-                yield rows, self.X[:, rows] - self.shift
+                yield rows, self.X[:, rows].double() - self.shift
 
     def predict(self, coef: Tensor) -> Tensor:
         scaled = coef * self.multiplier
         slopes = scaled[..., :-1]
-        parts = [_product(slopes, block.mT) for _, block in self._blocks()]
-        product = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
-        return product.add_(scaled[..., -1:] - inner(slopes, self.centre))
+        parts = [product(slopes, block.mT) for _, block in self._blocks()]
+        total = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        return total.add_(scaled[..., -1:] - inner(slopes, self.centre))
 
     def column_sums(self, values: Tensor) -> Tensor:
-        parts = (_product(values[..., rows], block) for rows, block in self._blocks())
+        parts = (product(values[..., rows], block) for rows, block in self._blocks())
         sums = next(parts)
         for part in parts:
             sums += part
@@ -92,41 +100,30 @@ class DenseDesign(Design):
         if columns is not None:
             with_ones = bool((columns[-1:] == self.width - 1).any())
             design = design._gathered(columns[:-1] if with_ones else columns)
-        X = design.X if design.shift is None else design.X - design.shift
+        X = design.X if design.shift is None else design.X.double() - design.shift
         out = self.centre.new_empty(len(self.centre), X.shape[1], X.shape[2] + with_ones)
         torch.sub(X, design.centre, out=out[..., : X.shape[2]])
         out[..., X.shape[2] :] = 1
         return out.mul_(design.multiplier[..., : out.shape[2]])
 
     def _gathered(self, columns: Tensor) -> "DenseDesign":
-        with_intercept = pad(columns, (0, 1), value=self.width - 1)
+        index = with_intercept(columns, self.width)
         return DenseDesign(
             self.X.gather(-1, columns.expand(*self.X.shape[:2], -1)),
             None if self.shift is None else self.shift.index_select(-1, columns),
             self.centre.index_select(-1, columns),
-            self.multiplier.index_select(-1, with_intercept),
+            self.multiplier.index_select(-1, index),
             self.weights,
-            self.sizes.index_select(-1, with_intercept),
-            self.magnitudes.index_select(-1, with_intercept),
+            self.sizes.index_select(-1, index),
+            self.magnitudes.index_select(-1, index),
         )
 
     def restrict(self, columns: Tensor) -> Design:
-        return self._gathered(columns)._converted_if_small()
+        return self._gathered(columns)._written_out(_SMALL_ENTRIES)
 
     def member(self, index: int) -> Design:
         parts = (None if part is None else member(part, index) for part in vars(self).values())
         return DenseDesign(*parts)  # type: ignore[arg-type]
-
-    def with_rows(self, matrix: Tensor, weights: Tensor, intercept: bool = True) -> Design:
-        live = (self.sizes > 0).to(matrix)
-        live[..., -1] *= intercept
-        X, centre = matrix[..., :-1].contiguous(), torch.zeros_like(self.centre)
-        return DenseDesign(X, None, centre, live, weights, self.sizes * live, self.sizes * live)
-
-
-def _product(vectors: Tensor, matrix: Tensor) -> Tensor:
-    # A shared matrix is read once for the whole batch.
-    return vectors @ (matrix[0] if len(matrix) == 1 else matrix)
 
 
 def _row_blocks(rows: int, entries_per_row: int, least: int = 1) -> Iterator[slice]:
@@ -143,8 +140,14 @@ def _moments(X: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     heaviest = weights.argmax(-1, keepdim=True).expand(batch, 1, p)
     origin = X.expand(batch, n, p).gather(1, heaviest).double()
     first, second = torch.zeros_like(origin), torch.zeros_like(origin)
-    for rows in _row_blocks(n, batch * p if X.is_cpu else p // 64):
-        block = (X[:, rows] if X.is_floating_point() else X[:, rows].double()) - origin
-        first += _product(weights[..., rows], block)
-        second += _product(weights[..., rows], block.square_())
+    blocks = list(_row_blocks(n, batch * p if X.is_cpu else p // 64))
+    buffer, weights = (
+        origin.new_empty(batch, min(n, blocks[0].stop), p),
+        weights.expand(batch, 1, n),
+    )
+    for rows in blocks:
+        block = X[:, rows] if X.is_floating_point() else X[:, rows].double()
+        block = torch.sub(block, origin, out=buffer[:, : block.shape[1]])
+        first.baddbmm_(weights[..., rows], block)
+        second.baddbmm_(weights[..., rows], block.square_())
     return origin + first, (second - first.square()).clamp_min(0).sqrt()

@@ -9,7 +9,7 @@ from torchstruct.design import DenseDesign
 from torchstruct.losses import Check
 from torchstruct.norms import L1
 from torchstruct.numerics.quantiles import typical_size, weighted_quantile
-from torchstruct.numerics.tensors import TINY, member
+from torchstruct.numerics.tensors import TINY, for_autograd, member
 from torchstruct.solvers.choice import solve
 from torchstruct.solvers.loop import Control
 from torchstruct.solvers.problem import Problem
@@ -29,8 +29,8 @@ class Link(nn.Module):
 
     def __init__(self, knots: Tensor, values: Tensor) -> None:
         super().__init__()
-        self.register_buffer("knots", knots)
-        self.register_buffer("values", values)
+        self.register_buffer("knots", for_autograd(knots))
+        self.register_buffer("values", for_autograd(values))
 
     def forward(self, index: Tensor) -> Tensor:
         """The link at each index of shape (*batch, n)."""
@@ -73,7 +73,7 @@ class LinkSample(nn.Module):
         self.register_buffer("y", y[..., rows])
         self.register_buffer("weights", weights[..., rows])
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def link(self, level: int) -> Link:
         """The link of the fits at one level."""
         curves = [
@@ -109,7 +109,7 @@ def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor
         return torch.cat([points[:, None] - knots[0], bends], -1)[None] / span
 
     distinct = (knots[1:-1] > knots[:-2]) & (knots[1:-1] < knots[-1])
-    design, centre = DenseDesign.of(
+    design, centre, _ = DenseDesign.of(
         basis(index),
         weights[None, None],
         intercept=True,
@@ -124,7 +124,7 @@ def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor
     residual = design.predict(coef) - target
     noise = typical_size(residual[:, -1:], design.weights).clamp_min(1e-9 * problem.spread)
     misfit = rows * math.log(2) * design.mean(residual.abs()) / noise
-    best = coef[0, (misfit[0, :, 0] + coef[0].count_nonzero(-1)).argmin()] * design.multiplier[0, 0]
+    best = coef[0, (misfit[0, :, 0] + coef[0].count_nonzero(-1)).argmin()]
     return knots, median + best[-1] + (basis(knots) - centre)[0] @ best[:-1]
 
 

@@ -58,8 +58,12 @@ class Loss(nn.Module, ABC):
         """Slopes at `residual = prediction - target`, with a weighted mean as near 0 as can be."""
 
     @abstractmethod
-    def envelope(self, residual: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
-        """The slope and curvature of the Moreau envelope; the prox moves by `-step * slope`."""
+    def envelope_slope(self, residual: Tensor, step: Tensor) -> Tensor:
+        """The slope of the Moreau envelope: the prox moves by `-step` times this."""
+
+    @abstractmethod
+    def prox_derivative(self, residual: Tensor, step: Tensor) -> Tensor:
+        """The share of a small change in the residual that the prox passes on."""
 
     @abstractmethod
     def fenchel_young(self, residual: Tensor, dual: Tensor) -> Tensor:

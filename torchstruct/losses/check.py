@@ -48,10 +48,12 @@ class Check(Loss):
         shortfall = -inner(weights, dual) / inner(weights, tied).clamp_min(TINY)
         return dual + tied * shortfall.clamp(0, 1)
 
-    def envelope(self, residual: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+    def envelope_slope(self, residual: Tensor, step: Tensor) -> Tensor:
+        return (residual / step).clamp_(*self.slopes)
+
+    def prox_derivative(self, residual: Tensor, step: Tensor) -> Tensor:
         unclipped = residual / step
-        slope = unclipped.clamp(*self.slopes)
-        return slope, (slope == unclipped) / step
+        return (unclipped.clamp(*self.slopes) != unclipped).to(residual)
 
     def fenchel_young(self, residual: Tensor, dual: Tensor) -> Tensor:
         below, above = self.slopes

@@ -26,9 +26,11 @@ class Squared(Loss):
     def balanced_dual(self, residual: Tensor, weights: Tensor) -> Tensor:
         return residual
 
-    def envelope(self, residual: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
-        curvature = 1 / (1 + step)
-        return residual * curvature, curvature
+    def envelope_slope(self, residual: Tensor, step: Tensor) -> Tensor:
+        return residual / (1 + step)
+
+    def prox_derivative(self, residual: Tensor, step: Tensor) -> Tensor:
+        return (1 + step).reciprocal()
 
     def fenchel_young(self, residual: Tensor, dual: Tensor) -> Tensor:
         return self.forward(residual, dual)

@@ -117,7 +117,10 @@ class Fitting:
     def _gather(self, formulation: Formulation, blocks: Iterator[Block], order: Tensor) -> Path:
         """Write each block to the places in `order`, so that the coefficients exist only once."""
         data, done = self.data, 0
-        coef = torch.zeros(*order.shape, data.X.shape[-1], dtype=data.dtype, device=order.device)
+        with torch.inference_mode(False):  # Spares the largest result a copy in `for_autograd`.
+            coef = torch.zeros(
+                *order.shape, data.X.shape[-1], dtype=data.dtype, device=order.device
+            )
         scalars = formulation.offset.new_empty(*order.shape, 4)
         members = torch.arange(data.batch, device=order.device)[:, None]
         for block in blocks:

@@ -39,7 +39,7 @@ class Objective:
         """The problem at `levels`, of shape (batch, levels, 1); at 0 if they are not known yet."""
         shares = data.weights / data.weights.sum(-1, keepdim=True)
         usable = self.norm.column_weights(shares.new_empty(data.X.shape[-1])).isfinite()
-        design, centre = DenseDesign.of(
+        design, centre, multiplier = DenseDesign.of(
             data.X, shares, intercept=self.intercept, standardize=self.standardize, usable=usable
         )
         to_target = self.loss.prepare(data.y[:, 0], data.weights[:, 0], design.column_sums)
@@ -51,7 +51,7 @@ class Objective:
         problem = Problem.of(
             design, target - offset, self.loss, self.norm, self.constrained, levels
         )
-        return Formulation(problem, centre, design.multiplier, offset, data.dtype)
+        return Formulation(problem, centre, multiplier, offset, data.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +71,9 @@ class Formulation:
     def estimates(self, block: Block) -> Estimates:
         """The block's solutions, with coefficients for the block's columns alone."""
         solved, columns = block.solution, slice(None) if block.columns is None else block.columns
-        centre, multiplier = self.centre[..., columns], self.multiplier[..., :-1][..., columns]
+        centre, multiplier = self.centre[..., columns], self.multiplier[..., columns]
         coef = (solved.coef[..., :-1] * multiplier).to(self.dtype)
-        shift, level = inner(centre, coef), solved.coef[..., -1:] * self.multiplier[..., -1:]
+        shift, level = inner(centre, coef), solved.coef[..., -1:]
         intercept = self.offset + (level - shift)
         noise = 4 * EPSILON * (self.offset.abs() + inner(centre.abs(), coef.abs()))
         intercept = intercept.where(intercept.abs() > noise, 0).to(self.dtype)

@@ -82,7 +82,7 @@ class Model(nn.Module):
         constrained = self.constraint is not None
         return Objective(self.loss, norm, constrained, self.intercept, self.standardize), level
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def fit(
         self,
         X: Any,
@@ -108,7 +108,7 @@ class Model(nn.Module):
             given = isinstance(self.tune, CrossValidation)
             return fitting.tuned(self.tune if given else CrossValidation())  # type: ignore[arg-type]
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def path(
         self,
         X: Any,
@@ -178,7 +178,7 @@ class Model(nn.Module):
         prediction = prediction + as_tensor(intercept, "intercept").to(target)[..., None]
         value = inner(unflattened(design.weights), self.loss(prediction, target))[..., 0]
         if level is not None and not objective.constrained:
-            multiplier = unflattened(formulation.multiplier[..., :-1])
+            multiplier = unflattened(formulation.multiplier)
             scales = multiplier.reciprocal().where(multiplier > 0, 1)
             value = value + level.to(value) * objective.norm(exact * scales)
         return value.to(data.dtype)

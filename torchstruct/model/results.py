@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchstruct.inference.link import Link, LinkSample
 from torchstruct.model.data import as_matrix, broadcast_batches, column_names
 from torchstruct.model.summary import describe_fit, describe_path
-from torchstruct.numerics.tensors import EPSILON
+from torchstruct.numerics.tensors import EPSILON, for_autograd
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class _Result(nn.Module):
         super().__init__()
         self.origin = origin
         for name, tensor in tensors.items():
-            self.register_buffer(name, tensor)
+            self.register_buffer(name, None if tensor is None else for_autograd(tensor))
 
     @property
     def converged(self) -> Tensor:

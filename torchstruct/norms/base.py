@@ -64,12 +64,21 @@ class Norm(nn.Module, ABC):
         v = v.expand(*radius.shape[:-1], -1)
         return self.prox(v, self.multiplier(v, radius, step) * step)
 
-    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+    def multiplier(
+        self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
+    ) -> Tensor:
         """The least m with R(prox(v, m · step)) ≤ radius. Both keep the last axis."""
-        penalised = v.where(self.column_weights(v) > 0, 0)
-        upper = self.dual(penalised / step)[..., None] * (1 + 8 * torch.finfo(v.dtype).eps)
-        root = decreasing_root(lambda m: self(self.prox(v, m * step))[..., None] - radius, upper)
-        return root.where(radius > 0, upper)
+        weights = self.column_weights(v)
+        # Twice the triangle inequality's bound on the dual norm, where the prox is 0.
+        upper = 2 * (v.abs() / step / weights).where(weights > 0, 0).sum(-1, keepdim=True)
+        at_zero = self(v.where(weights.isfinite(), 0))[..., None] - radius
+
+        def excess(multiplier: Tensor) -> Tensor:
+            return self(self.prox(v, multiplier * step))[..., None] - radius
+
+        return decreasing_root(excess, at_zero.where(radius > 0, 0), upper, guess).where(
+            radius > 0, upper
+        )
 
     def ball_jacobian(self, v: Tensor, multiplier: Tensor, step: Tensor) -> Jacobian:
         """The derivative of `project` in `v`: the prox's, less the part that changes R."""
@@ -134,9 +143,14 @@ class Scaled(Norm):
     def dual(self, v: Tensor) -> Tensor:
         return per_weight(self.norm.dual(v), self.factor.to(v))
 
-    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+    def multiplier(
+        self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
+    ) -> Tensor:
         factor = self._factor(v)
-        return (self.norm.multiplier(v, radius / factor, step) / factor).where(factor > 0, 0)
+        multiplier = self.norm.multiplier(
+            v, radius / factor, step, None if guess is None else guess * factor
+        )
+        return (multiplier / factor).where(factor > 0, 0)
 
     def restrict(self, columns: Tensor) -> Norm:
         return Scaled(self.factor, self.norm.restrict(columns))

@@ -98,20 +98,22 @@ class GroupL2(Norm):
 
     def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
         lengths, thresholds = self._shrunk_lengths(v, step)
-        return v * per_weight(lengths, lengths + thresholds) + 0.0  # Adding 0 turns −0 into 0.
+        return (v * (lengths / (lengths + thresholds)).nan_to_num(0.0)).add_(0.0)  # No −0.
 
     def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
         lengths, thresholds = self._shrunk_lengths(v, step)
-        active, divisor = lengths > 0, lengths + thresholds
-        unit = (v / divisor).where(active, 0)
-        right = per_weight(unit, divisor)
-        left = (right * thresholds / self._spread(self._sums(unit * right))).where(active, 0)
-        diagonal = (lengths / divisor).where(thresholds > 0, 1)
+        divisor = lengths + thresholds
+        diagonal = (lengths / divisor).nan_to_num_(1.0)
+        unit = (v / divisor * lengths.sign()).nan_to_num_()
+        right = (unit / divisor).nan_to_num_()
+        left = (right * thresholds / self._spread(self._sums(unit * right))).nan_to_num_()
         return Jacobian(diagonal, (RankOne(left, right, self.groups.to(v.device)),))
 
-    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+    def multiplier(
+        self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
+    ) -> Tensor:
         if not _is_uniform(step):
-            return super().multiplier(v, radius, step)
+            return super().multiplier(v, radius, step, guess)
         lengths = self._lengths(v)
         return l1_multiplier(lengths, self.weights.to(v), radius, broadcast_number(step, lengths))
 

@@ -78,7 +78,9 @@ class KSupport(Norm):
         diagonal = (cap / (cap + step)).where(top, middle.to(v))
         return Jacobian(diagonal.where(step > 0, 1), terms)
 
-    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+    def multiplier(
+        self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
+    ) -> Tensor:
         outside = self(v)[..., None] > radius
         multiplier = self._solve(v, step, radius.where(outside, 0))[-1]
         margin = 8 * torch.finfo(v.dtype).eps

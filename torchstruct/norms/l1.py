@@ -64,7 +64,9 @@ class L1(Norm):
     def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
         return Jacobian((v.abs() >= self._thresholds(v, step)).to(v))
 
-    def multiplier(self, v: Tensor, radius: Tensor, step: Number = 1.0) -> Tensor:
+    def multiplier(
+        self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
+    ) -> Tensor:
         return l1_multiplier(v.abs(), self.column_weights(v), radius, broadcast_number(step, v))
 
     def restrict(self, columns: Tensor) -> Norm:

@@ -86,7 +86,8 @@ class Sum(Norm):
         def excess(t: Tensor) -> Tensor:
             return last.dual(self._split(v, t)[0] * absorbing)[..., None] - t
 
-        return torch.maximum(lower, decreasing_root(excess, excess(0 * v[..., :1])))[..., 0]
+        upper = excess(torch.zeros_like(lower))
+        return torch.maximum(lower, decreasing_root(excess, upper, upper, lower))[..., 0]
 
     def restrict(self, columns: Tensor) -> Norm:
         return Sum(*(term.restrict(columns) for term in self._ordered()))

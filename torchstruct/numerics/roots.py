@@ -8,30 +8,38 @@ from torch import Tensor
 _MAX_EVALUATIONS = 200
 
 
-def decreasing_root(function: Callable[[Tensor], Tensor], upper: Tensor) -> Tensor:
-    """Where `function` reaches 0 in [0, upper], or 0 if it starts at or below 0.
+def decreasing_root(
+    function: Callable[[Tensor], Tensor],
+    at_zero: Tensor,
+    upper: Tensor,
+    guess: Tensor | None = None,
+) -> Tensor:
+    """Where `function` reaches 0 in [0, upper], or 0 if its value `at_zero` is not positive.
 
     Secant steps are exact on a linear piece. Bisection, on a log scale because the root can lie
     many decades below `upper`, takes over when they leave the bracket or stop making progress.
     """
-    precision = 4 * torch.finfo(upper.dtype).eps
-    low = torch.zeros_like(upper)
-    previous, previous_value = low, function(low)
-    high = upper.where(previous_value > 0, 0)
-    point, slow = high / 2, torch.zeros_like(upper, dtype=torch.bool)
-    done = high == 0
+    epsilon = torch.finfo(upper.dtype).eps
+    low, high = torch.zeros_like(at_zero), upper.where(at_zero > 0, 0)
+    previous, previous_value = low, at_zero
+    point = high / 16 if guess is None else guess.where((guess > 0) & (guess < high), high / 16)
+    done, slow = high == 0, torch.zeros_like(high, dtype=torch.bool)
     for _ in range(_MAX_EVALUATIONS):
         if done.all():
             break
         value = function(point)
         low, high = point.where(value > 0, low), high.where(value > 0, point)
         secant = point - value * (point - previous) / (value - previous_value)
-        settled = (secant - point).abs() <= precision * point
-        done = done | (value == 0) | settled | (high - low <= precision * high)
+        inside = (secant >= low) & (secant <= high)
+        # A short step between near points leaves an error of the order of their product.
+        lengths = (secant - point).abs() * (point - previous).abs()
+        last = inside & (lengths <= epsilon * point.square()) & (previous > point / 2)
         was_slow, slow = slow, value.abs() > previous_value.abs() / 2
-        usable = (secant > low) & (secant < high) & ~(slow & was_slow)
+        usable = last | (inside & ~(slow & was_slow))
         slow = slow & usable
-        middle = torch.maximum(low.sqrt() * high.sqrt(), high / 16)
+        done = done | (value == 0) | (high - low <= 4 * epsilon * high)
         previous, previous_value = point, value
+        middle = torch.maximum(low.sqrt() * high.sqrt(), high / 16)
         point = point.where(done, secant.where(usable, middle))
+        done = done | last
     return point

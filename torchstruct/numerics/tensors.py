@@ -48,6 +48,14 @@ def from_host(array: np.ndarray, like: Tensor) -> Tensor:
     return torch.from_numpy(array).to(like)
 
 
+def for_autograd(tensor: Tensor) -> Tensor:
+    """An ordinary tensor. Solvers run in inference mode, whose tensors autograd refuses."""
+    if not tensor.is_inference():
+        return tensor
+    with torch.inference_mode(False):
+        return tensor.clone()
+
+
 def require(valid: Tensor, values: Tensor, name: str, rule: str, *axes: str) -> None:
     """Raise unless all entries are `valid`. `axes` name the last axes of `values`."""
     if valid.all():
@@ -62,7 +70,7 @@ def require(valid: Tensor, values: Tensor, name: str, rule: str, *axes: str) -> 
 
 def inner(a: Tensor, b: Tensor) -> Tensor:
     """The inner product along the last axis, which is kept."""
-    return (a * b).sum(-1, keepdim=True)
+    return (a * b).sum(-1, True)
 
 
 def member(tensor: Tensor, index: int) -> Tensor:

@@ -13,7 +13,7 @@ from torchstruct.norms.jacobian import Jacobian
 from torchstruct.numerics.tensors import inner
 from torchstruct.solvers.loop import Iterative
 from torchstruct.solvers.problem import Point, Problem
-from torchstruct.solvers.proximal import Proximal, step_unit
+from torchstruct.solvers.proximal import Proximal, natural_step
 from torchstruct.solvers.row_system import RowSystem
 
 
@@ -35,13 +35,13 @@ def _steps(problem: Problem, start: Point) -> Iterator[Point]:
 
     primal = torch.cat([start.coef, design.predict(start.coef)], -1)
     dual = torch.cat([-metric * design.correlate(start.dual), start.dual], -1)
-    step, taken = step_unit(problem), 0
+    step, taken = natural_step(problem), 0
     while True:
         last_primal, last_dual = primal, dual
         anchor = state = primal + step * dual
         for age in range(1, max(20, taken // 5) + 1):
             coef, rows = proximal(state[..., :width], step), state[..., width:]
-            slope, _ = problem.loss.envelope(rows - problem.target, step)
+            slope = problem.loss.envelope_slope(rows - problem.target, step)
             yield Point(coef, slope)
             primal = torch.cat([coef, rows - step * slope], -1)
             dual = (state - primal) / step

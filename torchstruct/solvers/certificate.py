@@ -55,8 +55,14 @@ def certify(problem: Problem, point: Point, whole: Problem | None = None) -> Sol
     penalty = 0.0 if problem.constrained else levels * size
     objective = design.mean(loss(prediction, problem.target)) + penalty
 
-    dual, correlations, balanced = _balance(problem, whole or problem, point.dual)
-    pull = (whole or problem).norm.dual(correlations)[..., None]
+    # A restriction keeps every unpenalised column, so balancing needs no pass over the whole.
+    dual, correlations, balanced = _balance(problem, point.dual)
+    whole = problem if whole is None else whole
+    if whole.design is not design:
+        correlations = _correlations(whole, dual)
+        correlations[..., _free_columns(whole)[0]] = 0  # Another order of sums rounds differently.
+    correlations = correlations[..., :-1]
+    pull = whole.norm.dual(correlations)[..., None]
     if problem.constrained:
         scaled, support_function = dual, levels * pull
     else:
@@ -91,18 +97,22 @@ def _free_columns(problem: Problem) -> tuple[Tensor, Tensor]:
     return columns, free[columns]
 
 
-def _balance(problem: Problem, whole: Problem, dual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _correlations(problem: Problem, dual: Tensor) -> Tensor:
+    sums = problem.design.correlate(-dual)
+    slack = _rounding(problem, dual) * problem.design.magnitudes
+    return sums.abs().sub_(slack).relu_().copysign_(sums)
+
+
+def _balance(problem: Problem, dual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Make the dual orthogonal to the unpenalised columns; also its correlations, and success."""
-    columns, free = _free_columns(whole)
+    columns, free = _free_columns(problem)
     for attempt in range(_PROJECTIONS + 1):
-        sums = whole.design.correlate(-dual)
-        slack = _rounding(problem, dual) * whole.design.magnitudes
-        correlations = sums.sub_(sums.clamp(-slack, slack))
+        correlations = _correlations(problem, dual)
         unbalanced = (correlations[..., columns] * free).any(-1, keepdim=True)
         if attempt == _PROJECTIONS or not unbalanced.any():
             break
         dual = _project(problem, dual).where(unbalanced, dual)
-    return dual, correlations[..., :-1], ~unbalanced
+    return dual, correlations, ~unbalanced
 
 
 def _project(problem: Problem, dual: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from torchstruct.losses.base import Loss
 from torchstruct.solvers.admm import admm
 from torchstruct.solvers.compression import compress
 from torchstruct.solvers.fista import fista
@@ -12,7 +13,6 @@ from torchstruct.solvers.newton import newton
 from torchstruct.solvers.problem import Point, Problem
 from torchstruct.solvers.simplex import simplex
 from torchstruct.solvers.working_sets import Block, Plan, solve_blocks
-from torchstruct.losses.base import Loss
 
 NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
 
@@ -36,17 +36,14 @@ def solve(
         plan = Plan(NAMED[solver], working_sets=False)
     elif problem.loss.slopes is not None:
         exact = problem.norm.separable
-        plan = Plan(Folded(simplex), newton, block=5) if exact else Plan(Folded(newton), block=5)
+        plan = Plan(Folded(simplex), newton, block=10) if exact else Plan(Folded(newton), block=5)
     else:
         if problem.loss.quadratic and _pays_to_compress(problem):
             problem = compress(problem)
             start = None if start is None else problem.smooth_point(start.coef)
         exact = problem.loss.quadratic and problem.norm.separable
-        plan = Plan(lasso, newton, block=BL) if exact else Plan(newton, block=5)
+        plan = Plan(lasso, newton, block=25, cheap=True) if exact else Plan(newton, block=5)
     return solve_blocks(problem, plan, control, start or problem.origin())
-
-
-BL = 10
 
 
 def _pays_to_compress(problem: Problem) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 
+from torchstruct.design import ExplicitDesign
 from torchstruct.numerics.tensors import inner
 from torchstruct.solvers.problem import Problem
 
@@ -34,9 +35,10 @@ def compress(problem: Problem) -> Problem:
     root = math.sqrt(design.width)
     matrix = torch.nn.functional.pad(factor.mT * (sizes * root), (0, 1, 0, 1))
     weights = torch.full_like(design.sizes[:1], 1 / design.width)
+    sizes = torch.nn.functional.pad(sizes, (0, 1))
     return replace(
         problem,
-        design=design.with_rows(matrix, weights, intercept=False),
+        design=ExplicitDesign(matrix, weights, sizes, sizes),
         target=torch.cat([explained, unexplained.sqrt()], -1) * root,
     )
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from torchstruct.design import ExplicitDesign
 from torchstruct.solvers.loop import Control, Engine
 from torchstruct.solvers.problem import Point, Problem, join
 
@@ -106,7 +107,8 @@ class _Folding:
         def folded(values: Tensor) -> Tensor:
             return torch.cat([values[..., rows], values @ shares.mT], -1)
 
-        small = design.with_rows(matrix, torch.cat([weights[rows], masses])[None, None])
+        weights = torch.cat([weights[rows], masses])[None, None]
+        small = ExplicitDesign(matrix, weights, design.sizes, design.sizes)
         coef, dual = self.engine(
             replace(problem, design=small, target=folded(problem.target)),
             Point(self.point.coef, folded(self.point.dual)),

@@ -27,4 +27,6 @@ def lasso(problem: Problem, start: Point, control: Control) -> Point:
             out,
         )
     solved = from_host(coef, problem.target)
-    return Point(solved, design.predict(solved) - problem.target)
+    residual = design.predict(solved) - problem.target
+    # With an intercept, any mean is rounding, which the certificate would have to project out.
+    return Point(solved, residual.sub_(design.mean(residual) * design.sizes[..., -1:]))

@@ -8,18 +8,23 @@ coefficients' predictions must equal the loss's.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.numerics.tensors import inner
+from torchstruct.numerics.tensors import TINY, from_host, inner, to_host
 from torchstruct.solvers.loop import Iterative
 from torchstruct.solvers.problem import Point, Problem
-from torchstruct.solvers.proximal import Proximal, step_unit
+from torchstruct.solvers.proximal import Proximal, natural_step, step_unit
 from torchstruct.solvers.row_system import RowSystem
 
-_MAX_NEWTON_STEPS = 20
+_MAX_NEWTON_STEPS = 25
 _MAX_SEARCH_STEPS = 12
-_MAX_SIGMA = 1e7
+_MAX_SIGMA = 1e10
+# The dual's proximal term, relative to the other two.
+_DAMPING = 0.15
+# A round ends when the squared error is within this many times the squared move.
+_INEXACTNESS = 30
 
 
 class _State(NamedTuple):
@@ -31,100 +36,111 @@ class _State(NamedTuple):
     coef: Tensor
     prediction: Tensor
     slope: Tensor
-    curvature: Tensor
 
 
 class _Round:
     def __init__(
-        self, problem: Problem, proximal: Proximal, sigma: float, centre: Point, prediction: Tensor
+        self, proximal: Proximal, sigma: float, unit: Tensor, centre: Point, prediction: Tensor
     ) -> None:
-        self.problem, self.proximal, self.design = problem, proximal, problem.design
-        unit = step_unit(problem)
-        self.step, self.damping = sigma * unit, unit / sigma
+        self.proximal, self.problem = proximal, proximal.problem
+        self.design = proximal.problem.design
+        self.step, self.damping = sigma * unit, _DAMPING / sigma * unit
         self.coef_steps = self.step * proximal.metric
         self.centre, self.centre_prediction = centre, prediction
         coef_input = centre.coef - self.coef_steps * self.design.correlate(centre.dual)
         self.state = self._at(centre.dual, coef_input, prediction + self.step * centre.dual)
 
     def _at(self, dual: Tensor, coef_input: Tensor, row_input: Tensor) -> _State:
-        slope, curvature = self.problem.loss.envelope(row_input - self.problem.target, self.step)
-        coef, prediction = self.proximal(coef_input, self.step), row_input - self.step * slope
-        return _State(dual, coef_input, row_input, coef, prediction, slope, curvature)
+        slope = self.problem.loss.envelope_slope(row_input - self.problem.target, self.step)
+        prediction = torch.addcmul(row_input, self.step, slope, value=-1)
+        coef = self.proximal(coef_input, self.step)
+        return _State(dual, coef_input, row_input, coef, prediction, slope)
 
     def solve(self) -> int:
         """Take Newton steps until the error is small beside the round's move; return how many."""
         for count in range(_MAX_NEWTON_STEPS):
-            state = self.state
-            error = self.design.predict(state.coef) - state.prediction
-            error -= self.damping * (state.dual - self.centre.dual)
-            if count and self._is_accurate(error):
-                break
-            diagonal = self.step * (1 - self.step * state.curvature).clamp_min(0) + self.damping
-            jacobian = self.proximal.jacobian(state.coef_input, self.step)
+            dual_move = self.state.dual - self.centre.dual
+            error = self.design.predict(self.state.coef) - self.state.prediction
+            error.addcmul_(self.damping, dual_move, value=-1)
+            if count and self._is_accurate(error, dual_move):
+                return count
+            jacobian, diagonal = self.proximal.jacobian(), self._row_curvature(error)
             direction = RowSystem(self.design, jacobian, self.coef_steps, diagonal).solve(error)
-            self.state = self._search(direction, self.design.mean(error * direction))
-        return count
+            self.state = self._search(direction, error)
+        return _MAX_NEWTON_STEPS
 
-    def _is_accurate(self, error: Tensor) -> bool:
-        state, mean = self.state, self.design.mean
+    def _row_curvature(self, error: Tensor) -> Tensor:
+        loss, state = self.problem.loss, self.state
+        passed = loss.prox_derivative(state.row_input - self.problem.target, self.step)
+        curvature = self.step * passed
+        if loss.slopes is not None:
+            # A row about to leave the fit acts partly as if it had, which lengthens the steps.
+            below, above = loss.slopes
+            pressure = torch.maximum(error / (above - state.slope), error / (below - state.slope))
+            curvature = curvature.fmax(pressure.mul_(0.3).fmin(self.step))
+        return curvature + self.damping
+
+    def _is_accurate(self, error: Tensor, dual_move: Tensor) -> bool:
+        state = self.state
         coef_move = state.coef - self.centre.coef
-        moved = (
-            inner(coef_move, coef_move / self.coef_steps)
-            + mean((state.prediction - self.centre_prediction).square()) / self.step
-            + mean((state.dual - self.centre.dual).square()) * self.damping
+        rows = (state.prediction - self.centre_prediction).square_() / self.step
+        rows.addcmul_(self.damping, dual_move.square())
+        moved = self.design.mean(rows) + inner(coef_move, coef_move / self.coef_steps)
+        rounding = 1e-30 * self.design.mean(state.row_input.square())
+        return bool(
+            (
+                self.design.mean(error.square()) <= _INEXACTNESS * moved * self.damping + rounding
+            ).all()
         )
-        floor = (1e-15 * (self.problem.spread + self.step * state.dual.abs().amax(-1, True))) ** 2
-        return bool((mean(error.square()) <= ACC * moved * self.damping + floor).all())
 
-    def _search(self, direction: Tensor, ascent: Tensor) -> _State:
+    def _search(self, direction: Tensor, error: Tensor) -> _State:
         """Go most of the way to the dual's maximum along `direction`, by its derivative alone.
 
         Values would lose their digits to an outlier, and differences of proxes do not.
         """
-        start, mean = self.state, self.design.mean
-        sums = self.design.correlate(direction)
+        start, weighted = self.state, self.design.weights * direction
+        sums = self.design.column_sums(weighted)
         coef_shift, row_shift = self.coef_steps * sums, self.step * direction
-        damped = self.damping * mean(direction.square())
-        length = torch.ones_like(ascent)
-        low, low_rate, high, high_rate = 0 * length, ascent, length, -ascent
+        ascent = to_host(inner(weighted, error))
+        damped = to_host(self.damping * inner(weighted, direction))
+        low, length, high = np.zeros_like(ascent), np.ones_like(ascent), np.ones_like(ascent)
+        low_rate, high_rate = ascent, -ascent
         for _ in range(_MAX_SEARCH_STEPS):
+            along = from_host(length, direction)
             state = self._at(
-                torch.addcmul(start.dual, length, direction),
-                torch.addcmul(start.coef_input, length, coef_shift, value=-1),
-                torch.addcmul(start.row_input, length, row_shift),
+                torch.addcmul(start.dual, along, direction),
+                torch.addcmul(start.coef_input, along, coef_shift, value=-1),
+                torch.addcmul(start.row_input, along, row_shift),
             )
-            rate = ascent + inner(state.coef - start.coef, sums) - length * damped
-            rate -= mean((state.prediction - start.prediction) * direction)
-            done = (rate.abs() <= LS * ascent) | ((length == 1) & (rate > 0)) | ~(ascent > 0)
-            if done.all():
-                break
+            bend = inner(state.coef - start.coef, sums)
+            bend -= inner(state.prediction - start.prediction, weighted)
+            rate = ascent + to_host(bend) - length * damped
             short = rate > 0
-            low, low_rate = length.where(short, low), rate.where(short, low_rate)
-            high, high_rate = high.where(short, length), high_rate.where(short, rate)
-            share = (low_rate / (low_rate - high_rate)).clamp(CL, 0.9)
-            length = length.where(done, torch.lerp(low, high, share))
+            searching = (np.abs(rate) > ascent / 2) & ~(short & (length == 1)) & (ascent > 0)
+            if not searching.any():
+                break
+            low, low_rate = np.where(short, length, low), np.where(short, rate, low_rate)
+            high, high_rate = np.where(short, high, length), np.where(short, high_rate, rate)
+            share = (low_rate / np.maximum(low_rate - high_rate, TINY)).clip(0.35, 0.9)
+            length = np.where(searching, low + share * (high - low), length)
         return state
 
 
-ACC = 1.0
-LS = 0.5
-CL = 0.2
-S0 = 1.0
-G = (5, 3, 1.5)
-
-
 def _rounds(problem: Problem, start: Point) -> Iterator[Point]:
-    proximal, sigma = Proximal(problem), S0
+    proximal, sigma = Proximal(problem), 1.0
     centre, prediction = start, problem.design.predict(start.coef)
+    unit = natural = natural_step(problem)
     while True:
-        current = _Round(problem, proximal, sigma, centre, prediction)
+        current = _Round(proximal, sigma, unit, centre, prediction)
         steps, state = current.solve(), current.state
-        centre, prediction = Point(state.coef, state.dual), state.prediction
         yield Point(state.coef, state.slope)
-        sigma = min(
-            sigma * (G[0] if steps <= 2 else G[1] if steps <= 6 else G[2] if steps < 19 else 0.5),
-            _MAX_SIGMA,
-        )
+        if steps == _MAX_NEWTON_STEPS and sigma > 1e3:  # So long a step can land anywhere.
+            sigma /= 8
+            continue
+        centre, prediction = Point(state.coef, state.dual), state.prediction
+        # Where the fit interpolates, the dual is as small as the strength.
+        unit = step_unit(problem, state.dual).clamp(natural, (3 * unit).minimum(1e12 * natural))
+        sigma = min(sigma * (4 if steps <= 2 else 2 if steps <= 6 else 1.5), _MAX_SIGMA)
 
 
-newton = Iterative(_rounds, max_iter=100)
+newton = Iterative(_rounds, max_iter=150)

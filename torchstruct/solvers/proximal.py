@@ -15,6 +15,7 @@ class Proximal:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self._multiplier = problem.levels * (not problem.constrained)
         sizes = problem.design.sizes[..., :-1]
         largest = torch.nn.functional.pad(sizes, (0, 1)).amax(-1, keepdim=True)
         largest = largest.where(largest > 0, 1)
@@ -25,27 +26,29 @@ class Proximal:
             self._step = sizes.square().reciprocal()
         self.metric = torch.nn.functional.pad(self._step.expand_as(sizes), (0, 1), value=1.0)
 
-    def _multiplier(self, v: Tensor, step: Tensor) -> Tensor:
-        problem = self.problem
-        if problem.constrained:
-            return problem.norm.multiplier(v, problem.levels, step)
-        return problem.levels
-
     def __call__(self, v: Tensor, scale: Tensor) -> Tensor:
-        slopes, step = v[..., :-1], scale * self._step
-        shrunk = self.problem.norm.prox(slopes, self._multiplier(slopes, step) * step)
-        return torch.cat([shrunk, v[..., -1:]], -1)
+        problem, slopes, step = self.problem, v[..., :-1], scale * self._step
+        if problem.constrained:
+            self._multiplier = problem.norm.multiplier(
+                slopes, problem.levels, step, self._multiplier
+            )
+        self._input = slopes, step
+        return torch.cat([problem.norm.prox(slopes, self._multiplier * step), v[..., -1:]], -1)
 
-    def jacobian(self, v: Tensor, scale: Tensor) -> Jacobian:
-        norm, slopes, step = self.problem.norm, v[..., :-1], scale * self._step
-        multiplier = self._multiplier(slopes, step)
+    def jacobian(self) -> Jacobian:
+        """The derivative at the latest call."""
+        norm, (slopes, step) = self.problem.norm, self._input
         if self.problem.constrained:
-            return norm.ball_jacobian(slopes, multiplier, step).extended()
-        return norm.jacobian(slopes, multiplier * step).extended()
+            return norm.ball_jacobian(slopes, self._multiplier, step).extended()
+        return norm.jacobian(slopes, self._multiplier * step).extended()
 
 
-def step_unit(problem: Problem) -> Tensor:
-    """A typical residual over the loss's slope there: the natural size of a step."""
-    spread, loss = problem.spread, problem.loss
-    zero = torch.zeros_like(spread)
-    return spread.square() / (loss(spread, zero) + loss(-spread, zero))
+def step_unit(problem: Problem, dual: Tensor) -> Tensor:
+    """The size of the target over that of the dual: the natural size of a step."""
+    size = problem.design.mean(dual.square()).sqrt()
+    return (problem.spread / size).where(size > 0, torch.inf)
+
+
+def natural_step(problem: Problem) -> Tensor:
+    """The step unit at zero coefficients."""
+    return step_unit(problem, problem.origin().dual).nan_to_num(posinf=1.0)

@@ -6,6 +6,8 @@ from torch import Tensor
 from torchstruct.design import Design
 from torchstruct.norms.jacobian import Jacobian
 
+_CHEAP_TERMS = 2e6
+
 
 class RowSystem:
     """Factorises diag(`diagonal`) + A J diag(`steps`) Aᵀ W, with one equation per row of A.
@@ -16,19 +18,20 @@ class RowSystem:
 
     def __init__(self, design: Design, jacobian: Jacobian, steps: Tensor, diagonal: Tensor) -> None:
         self.design, self.diagonal = design, diagonal
-        used = ((jacobian.diagonal != 0) & (design.sizes > 0)).flatten(0, 1).any(0)
-        self.columns = columns = used.nonzero()[:, 0]
-        self.jacobian, self.steps = jacobian.restrict(columns), steps[..., columns]
-        self.small = len(columns) < design.rows
+        self.columns = _columns_in_use(design, jacobian)
+        if self.columns is not None:
+            jacobian, steps = jacobian.restrict(self.columns), steps[..., self.columns]
+        self.jacobian, self.steps = jacobian, steps
+        self.small = steps.shape[-1] < design.rows
         if self.small:
             # Scaling by the roots of the steps keeps pivoting blind to the columns' units.
-            roots = self.steps.sqrt()
-            gram = design.gram(columns, diagonal.reciprocal())[:, 0]
-            matrix = (self.jacobian(gram * self.steps) / roots).mT * roots
+            self.roots = steps.sqrt()
+            gram = design.gram(self.columns, diagonal.reciprocal())[:, 0]
+            matrix = (jacobian(gram * steps) / self.roots).mT * self.roots
             matrix.diagonal(dim1=-2, dim2=-1).add_(1)
         else:
-            rows = design.dense(columns)
-            matrix = (self.jacobian(rows * self.steps) @ rows.mT) * design.weights
+            rows = design.dense(self.columns)
+            matrix = (jacobian(rows * steps) @ rows.mT) * design.weights
             matrix.diagonal(dim1=-2, dim2=-1).add_(diagonal[:, 0])
         self.factors = torch.linalg.lu_factor_ex(matrix)[:2]
 
@@ -38,8 +41,17 @@ class RowSystem:
     def solve(self, values: Tensor) -> Tensor:
         if not self.small:
             return self._solve(values)
-        roots = self.steps.sqrt()
         sums = self.design.correlate(values / self.diagonal)
-        reduced = self._solve(self.jacobian(sums[..., self.columns] * self.steps) / roots) * roots
-        coef = torch.zeros_like(sums).index_copy_(-1, self.columns, reduced)
+        used = sums if self.columns is None else sums[..., self.columns]
+        coef = self._solve(self.jacobian(used * self.steps) / self.roots) * self.roots
+        if self.columns is not None:
+            coef = torch.zeros_like(sums).index_copy_(-1, self.columns, coef)
         return (values - self.design.predict(coef)) / self.diagonal
+
+
+def _columns_in_use(design: Design, jacobian: Jacobian) -> Tensor | None:
+    """The columns where the Jacobian is non-zero, or None if picking them out would cost more."""
+    if design.rows * design.width**2 <= _CHEAP_TERMS:
+        return None
+    columns = (jacobian.diagonal * design.sizes).flatten(0, 1).any(0).nonzero()[:, 0]
+    return columns if len(columns) < 0.9 * design.width else None

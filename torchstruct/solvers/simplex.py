@@ -47,8 +47,8 @@ class _Program:
         self.weights, self.target = weights[self.used], to_host(problem.target)[0, 0, self.used]
         self.units = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
         rows = slice(None) if self.used.all() else design.weights[0, 0].nonzero()[:, 0]
-        self.columns = to_host(design.dense(rows=rows)[0].T)
-        self.columns *= self.units[:, None]
+        matrix = to_host(design.dense(rows=rows)[0])
+        self.columns = np.multiply(matrix.T, self.units[:, None], order="C")
         self.prices = np.where(sizes > 0, to_host(problem.column_weights()), 0) * self.units
         m, n = self.columns.shape
         self.jitter = np.random.default_rng(0).uniform(-self.spread, self.spread, n)

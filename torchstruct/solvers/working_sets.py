@@ -1,26 +1,31 @@
 """Working sets: solve a block of levels on a few columns, and check them in one pass over X."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from torchstruct.numerics.tensors import TINY
+from torchstruct.design.base import with_intercept
 from torchstruct.solvers.certificate import Solution, certify
 from torchstruct.solvers.loop import Control, Engine, Iterate, run
 from torchstruct.solvers.problem import Point, Problem
+from torchstruct.solvers.screening import LEAST_GROWTH, Screen
 
-_LEAST_GROWTH = 64
+# A round's fixed cost is about that of a Gram matrix with this many terms.
+_ROUND_TERMS = 2e7
 _SMALL_ENTRIES = 2**16
 # A block's vectors hold at most this many entries, which bounds the certificate's memory.
-_BLOCK_ENTRIES = 2**19
+_BLOCK_ENTRIES = 2**20
 # Later rounds keep every column, which is what guarantees an end.
 _PRUNING_ROUNDS = 6
 _MAX_ROUNDS = 200
+# An iterative engine aims at this share of the gap while columns are still being found.
+_ROUGH = 0.03
+_FIRST = slice(1)
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,13 @@ class Plan:
     """How to solve a problem."""
 
     engine: Engine
-    #: Takes over where an exact engine's answer fails its certificate.
+    #: For an exact engine: takes over where its answer fails the certificate.
     fallback: Engine | None = None
     working_sets: bool = True
-    #: The number of levels that share one check.
+    #: The most levels that share one check.
     block: int = 1
+    #: Levels and spare columns cost the engine less than a round of checking does.
+    cheap: bool = False
 
 
 class Block(NamedTuple):
@@ -50,7 +57,7 @@ class Block(NamedTuple):
         coef, dual = self.solution.point
         if self.columns is None:
             return Point(coef, dual)
-        index = pad(self.columns, (0, 1), value=width - 1)
+        index = with_intercept(self.columns, width)
         return Point(coef.new_zeros(*coef.shape[:2], width).index_copy_(-1, index, coef), dual)
 
 
@@ -66,19 +73,16 @@ def solve_blocks(problem: Problem, plan: Plan, control: Control, start: Point) -
 class _Search:
     def __init__(self, problem: Problem, plan: Plan, control: Control, start: Point) -> None:
         self.problem, self.plan, self.control, self.start = problem, plan, control, start
-        rows, width = problem.design.rows, problem.design.width
-        wide = width > 2 * _LEAST_GROWTH and rows * width > _SMALL_ENTRIES
-        self.restricts = plan.working_sets and wide
+        design, growth = problem.design, LEAST_GROWTH
+        if plan.cheap and problem.levels.shape[1] > 1:
+            growth = max(growth, int(math.sqrt(_ROUND_TERMS / (design.rows + 200) / problem.batch)))
+        small = design.width <= 3 * growth or design.rows * design.width <= _SMALL_ENTRIES
+        self.screen = Screen(problem, start, growth) if plan.working_sets and not small else None
         self.columns: Tensor | None = None
-        if self.restricts:
-            self.free = problem.column_weights()[:-1] == 0
-            # The correlations expected at the next block's end, over the multiplier there.
-            self.correlations = -problem.design.correlate(start.dual)[..., :-1]
-            self.trend: Block | None = None
 
     def block_length(self, done: int) -> int:
-        problem, design = self.problem, self.problem.design
-        length = self.plan.block if self.restricts or self.plan.fallback is None else 100
+        problem, design, plan = self.problem, self.problem.design, self.plan
+        length = 4 * plan.block if plan.cheap and self.screen is None else plan.block
         length = min(length, _BLOCK_ENTRIES // (problem.batch * max(design.rows, design.width)))
         # A strength of 0 needs every column, so it is solved apart from the others.
         positive = int((problem.levels[:, done : done + length] > 0).all(0).sum())
@@ -87,40 +91,54 @@ class _Search:
     def solve(self, problem: Problem) -> Block:
         """The first level of the block, and the levels after it that settled at the same time."""
         # An iterative engine that has every column reports its own iterates.
-        reports = self.restricts or self.plan.fallback is not None
-        control = self.control if reports else self.control.silent()
-        solution, settled = run(self._rounds(problem), control, _MAX_ROUNDS)
+        outer, inner = self.control, self.control.silent()
+        if self.screen is None and self.plan.fallback is None:
+            outer, inner = inner, outer
+        solution, settled = run(self._rounds(problem, inner), outer, _MAX_ROUNDS)
         length = max(1, int(settled.all(0).cumprod(0).sum()))
-        block = Block(problem.levels, self.columns, solution).at(slice(length))
-        self.start = block.at(slice(-1, None)).point(problem.design.width)
-        if self.restricts:
-            self.correlations = block.solution.correlations[:, -1:]
-            self.trend = block if length > 1 else None
-        return block
+        block = Block(problem.levels[:, : settled.shape[1]], self.columns, solution)
+        self._continue_from(block, length - 1)
+        return block.at(slice(length))
 
-    def _rounds(self, problem: Problem) -> Iterator[Iterate]:
-        plan, tol = self.plan, self.control.tol
-        control = self.control.silent() if self.restricts else self.control
+    def _continue_from(self, block: Block, level: int) -> None:
+        self.start = block.at(slice(level, level + 1)).point(self.problem.design.width)
+        if self.screen is not None:
+            self.screen.observe(block.levels, block.solution.correlations, level)
+
+    def _rounds(self, problem: Problem, control: Control) -> Iterator[Iterate]:
+        engine, fallback, tol = self.plan.engine, self.plan.fallback, control.tol
+        rough = self.screen is not None and fallback is None and problem.levels.shape[1] == 1
+        aim = max(tol, _ROUGH) if rough else tol
         for number in count():
-            self.columns = self._choose(problem, number) if self.restricts else None
+            problem, self.columns = self._choose(problem, prune=number < _PRUNING_ROUNDS)
             part, start = problem.restrict(self.columns), self.start
             if self.columns is not None:
-                index = pad(self.columns, (0, 1), value=problem.design.width - 1)
+                index = with_intercept(self.columns, problem.design.width)
                 start = Point(start.coef[..., index], start.dual)
-            solution = certify(part, plan.engine(part, start, control), problem)
+            solution = certify(part, engine(part, start, replace(control, tol=aim)), problem)
             complete = self._is_complete(part, solution)
-            if plan.fallback is not None and (complete & (solution.gap > tol))[:, 0].any():
-                problem, part, solution = (x.at(slice(1)) for x in (problem, part, solution))
-                second = certify(part, plan.fallback(part, solution.point, control), problem)
+            if fallback is not None and (complete & (solution.gap > tol))[:, 0].any():
+                problem, part, solution = problem.at(_FIRST), part.at(_FIRST), solution.at(_FIRST)
+                second = certify(part, fallback(part, solution.point, control), problem)
                 solution = second.where(second.gap < solution.gap, solution)
                 complete = self._is_complete(part, solution)
-            settled = complete | (solution.gap <= (tol if plan.fallback is None else tol * 1e-5))
-            if plan.fallback is not None:  # Later levels get their own turn with the fallback.
+            if fallback is None:
+                settled = (complete & (aim == tol)) | (solution.gap <= tol)
+            else:  # An exact answer leaves out no column, and later levels may need the fallback.
+                settled = complete | (solution.gap <= 1e-5 * tol)
                 settled[:, 1:] &= solution.gap[:, 1:] <= tol
             yield Iterate(solution, settled)
-            latest = Block(problem.levels, self.columns, solution)
-            self.start = latest.at(slice(1)).point(problem.design.width)
-            self.correlations, self.trend = solution.correlations[:, :1], None
+            aim = tol if complete.all() else max(tol, min(aim, _ROUGH * float(solution.gap.max())))
+            self._continue_from(Block(problem.levels, self.columns, solution), 0)
+
+    def _choose(self, problem: Problem, prune: bool) -> tuple[Problem, Tensor | None]:
+        unpenalised = not problem.constrained and bool((problem.levels == 0).any())
+        if self.screen is None or unpenalised or (self.columns is None and not prune):
+            return problem, None
+        held = self.start.coef[..., :-1].flatten(0, 1).any(0)
+        if not prune:
+            held[self.columns] = True
+        return self.screen.choose(problem, held)
 
     def _is_complete(self, part: Problem, solution: Solution) -> Tensor:
         """Whether no column outside the working set wants to enter."""
@@ -130,39 +148,3 @@ class _Search:
         if not part.constrained:
             inside = torch.maximum(inside, part.levels)
         return solution.pull <= inside * (1 + 1e-14)
-
-    def _choose(self, problem: Problem, number: int) -> Tensor | None:
-        """The support, the unpenalised columns, and those most likely to enter; None for all."""
-        if not problem.constrained and (problem.levels == 0).any():
-            return None
-        kept = self.free | self.start.coef[..., :-1].flatten(0, 1).any(0)
-        if number >= _PRUNING_ROUNDS:
-            if self.columns is None:
-                return None
-            kept[self.columns] = True
-        scores = self._scores(problem, kept).masked_fill(kept, 0)
-        held = int(kept.sum())
-        most = max(_LEAST_GROWTH, held if self.trend is None else 2 * held)
-        wanted = min(int((scores > LIKELY).sum()) + _LEAST_GROWTH // 4, most, len(scores))
-        if problem.constrained:
-            wanted = min(max(wanted, _LEAST_GROWTH, held // 2), len(scores))
-        # Equal scores enter together, which keeps groups whole.
-        edge = scores.topk(wanted, sorted=False).values.min()
-        columns = (kept | (scores >= edge.clamp_min(TINY))).nonzero()[:, 0]
-        return columns if 0 < len(columns) <= 0.6 * len(scores) else None
-
-    def _scores(self, problem: Problem, kept: Tensor) -> Tensor:
-        """Each column's score at the block's last level, by extrapolating its correlation."""
-        correlations, level = self.correlations, problem.levels[:, -1:]
-        if self.trend is not None:
-            levels, history = self.trend.levels, self.trend.solution.correlations
-            reach = (level - levels[:, -1:]) / (levels[:, -1:] - levels[:, :1])
-            reach = reach.nan_to_num(0.0).clamp(0, 2)
-            correlations = torch.lerp(correlations, history[:, :1], -reach)
-        if problem.constrained:
-            level = problem.norm.dual(correlations * (kept & ~self.free))[..., None]
-            level = level.where(level > 0, problem.norm.dual(correlations * ~self.free)[..., None])
-        return problem.norm.scores(correlations / level.clamp_min(1e-150)).flatten(0, 1).amax(0)
-
-
-LIKELY = 0.9
