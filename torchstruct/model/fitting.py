@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
-from numbers import Integral, Real
 from typing import Self
 
 import torch
@@ -39,13 +38,17 @@ class Fitting:
     ) -> None:
         if tol is None:
             tol = 1e-4 if data.dtype == torch.float32 else 1e-6
-        if not (isinstance(tol, Real) and 0 < tol < 1):
+        if not 0 < tol < 1:
             raise ValueError(f"tol must lie strictly between 0 and 1, but is {tol!r}")
-        if not (max_iter is None or (isinstance(max_iter, Integral) and max_iter > 0)):
+        if max_iter is not None and (max_iter != int(max_iter) or max_iter < 1):
             raise ValueError(f"max_iter must be a positive whole number, but is {max_iter!r}")
         self.solver = solver.__name__.lower() if isinstance(solver, type) else solver
         check_solver(self.solver, objective.loss)
-        self.objective, self.data, self.control = objective, data, Control(tol, max_iter)
+        self.objective, self.data, self.control = (
+            objective,
+            data,
+            Control(tol, max_iter and int(max_iter)),
+        )
         self.reporter = Reporter(monitor)
         interpolates = objective.loss.slopes is not None
         rows = data.X.shape[1]
@@ -153,7 +156,10 @@ class Fitting:
             return "Raise max_iter or tol, or leave solver and max_iter at their defaults."
         if self.data.dtype == torch.float32:
             return "Pass X as float64, or raise tol."
-        return "Raise tol or the strength, use standardize=True, or drop near-collinear columns."
+        return (
+            "Rounding may be the limit: take large offsets out of X and y, use standardize=True, "
+            "or raise the strength or tol."
+        )
 
 
 def _progress(stage: str, step: int, solution: Solution, levels: Tensor) -> Progress:

@@ -52,7 +52,9 @@ class CrossValidation:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if np.ndim(self.folds) != 1 and not (isinstance(self.folds, Integral) and self.folds > 1):
+        if np.ndim(self.folds) != 1 and not (
+            isinstance(self.folds, Integral) and int(self.folds) > 1
+        ):
             raise ValueError(
                 f"folds must be a whole number above 1, or a label per row, but is {self.folds!r}"
             )

@@ -18,8 +18,7 @@ from torchstruct.norms.base import (
 )
 from torchstruct.norms.jacobian import Jacobian, RankOne, segment_sums
 from torchstruct.norms.l1 import l1_multiplier
-
-_MAX_SECULAR_STEPS = 60
+from torchstruct.numerics.tensors import from_host, host_rows, to_host
 
 
 class GroupL2(Norm):
@@ -81,20 +80,14 @@ class GroupL2(Norm):
             thresholds = times_weight(step, self.weights.to(v))
             lengths = (self._lengths(v) - thresholds).clamp_min(0)
             return self._spread(lengths), self._spread(thresholds)
-        # r solves ‖v / (r + t)‖ = 1. Newton's method on the reciprocal climbs to it from below.
-        thresholds = times_weight(step, self.column_weights(v))
-        lengths = self._lengths(v - v.clamp(-thresholds, thresholds))
-        for _ in range(_MAX_SECULAR_STEPS):
-            divisor = self._spread(lengths) + thresholds
-            squares = per_weight(v, divisor).square()
-            total = self._sums(squares)
-            excess = total.sqrt() - 1
-            climbing = excess > 8 * torch.finfo(v.dtype).eps
-            if not climbing.any():
-                break
-            rise = excess * total / self._sums(per_weight(squares, divisor))
-            lengths = lengths + rise.where(climbing, 0)
-        return self._spread(lengths), thresholds
+        from torchstruct.norms.group_kernel import shrunk_lengths
+
+        sizes, thresholds = torch.broadcast_tensors(
+            v.abs(), times_weight(step, self.column_weights(v))
+        )
+        groups = to_host(self.groups)
+        lengths = shrunk_lengths(host_rows(sizes), host_rows(thresholds), groups, groups.argsort())
+        return from_host(lengths, v).view(sizes.shape), thresholds
 
     def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
         lengths, thresholds = self._shrunk_lengths(v, step)

@@ -1,13 +1,11 @@
 """The k-support norm."""
 
-from numbers import Integral
-
 import torch
 from torch import Tensor
 
 from torchstruct.norms.base import Norm, Number, broadcast_number, per_weight
 from torchstruct.norms.jacobian import Jacobian, RankOne
-from torchstruct.numerics.tensors import from_host, inner, to_host
+from torchstruct.numerics.tensors import from_host, host_rows, inner
 
 
 class KSupport(Norm):
@@ -21,7 +19,7 @@ class KSupport(Norm):
 
     def __init__(self, k: int) -> None:
         super().__init__()
-        if not isinstance(k, Integral) or k < 1:
+        if k != int(k) or k < 1:
             raise ValueError(f"k must be a whole number of at least 1, but is {k!r}")
         self.k = int(k)
 
@@ -53,11 +51,10 @@ class KSupport(Norm):
         """The steps, and the cap ρ, level c and dual norm that `ksupport_kernel` describes."""
         from torchstruct.norms.ksupport_kernel import solve_rows
 
-        v, step = torch.broadcast_tensors(v, broadcast_number(step, v))
-        radii = -torch.ones_like(v[..., :1]) if radius is None else radius.expand_as(v[..., :1])
-        inputs = (to_host(x.double().reshape(-1, x.shape[-1])) for x in (v.abs(), step, radii))
-        solved = from_host(solve_rows(*inputs, self.k), v).reshape(*v.shape[:-1], 3)
-        return step, *solved.split(1, -1)
+        sizes, steps = torch.broadcast_tensors(v.abs(), broadcast_number(step, v))
+        radii = broadcast_number(-1.0 if radius is None else radius, sizes[..., :1])
+        solved = solve_rows(host_rows(sizes), host_rows(steps), host_rows(radii), self.k)
+        return steps, *from_host(solved, v).view(*sizes.shape[:-1], 3).split(1, -1)
 
     def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
         step, cap, level, _ = self._solve(v, step, None)

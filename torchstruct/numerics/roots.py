@@ -35,11 +35,12 @@ def decreasing_root(
         lengths = (secant - point).abs() * (point - previous).abs()
         last = inside & (lengths <= epsilon * point.square()) & (previous > point / 2)
         was_slow, slow = slow, value.abs() > previous_value.abs() / 2
+        rounding = slow & (value.abs() <= 4 * epsilon * at_zero) & (high - low <= 1e-6 * high)
+        done = done | (value == 0) | rounding | (high - low <= 4 * epsilon * high)
         usable = last | (inside & ~(slow & was_slow))
         slow = slow & usable
-        done = done | (value == 0) | (high - low <= 4 * epsilon * high)
         previous, previous_value = point, value
-        middle = torch.maximum(low.sqrt() * high.sqrt(), high / 16)
+        middle = low.maximum(high * epsilon).sqrt() * high.sqrt()
         point = point.where(done, secant.where(usable, middle))
         done = done | last
     return point

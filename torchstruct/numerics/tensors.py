@@ -43,6 +43,11 @@ def to_host(tensor: Tensor) -> np.ndarray:
     return np.ascontiguousarray(tensor.detach().cpu().numpy())
 
 
+def host_rows(tensor: Tensor) -> np.ndarray:
+    """The last axis's vectors as the rows of a float64 matrix for a kernel."""
+    return to_host(tensor.double()).reshape(-1, tensor.shape[-1])
+
+
 def from_host(array: np.ndarray, like: Tensor) -> Tensor:
     """The array as a tensor with the type and device of `like`."""
     return torch.from_numpy(array).to(like)

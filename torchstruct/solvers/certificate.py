@@ -52,7 +52,7 @@ def certify(problem: Problem, point: Point, whole: Problem | None = None) -> Sol
     coef, size = _feasible(problem, point.coef)
     prediction = design.predict(coef)
     residual = prediction - problem.target
-    penalty = 0.0 if problem.constrained else levels * size
+    penalty = torch.zeros_like(size) if problem.constrained else levels * size
     objective = design.mean(loss(prediction, problem.target)) + penalty
 
     # A restriction keeps every unpenalised column, so balancing needs no pass over the whole.

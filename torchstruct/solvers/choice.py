@@ -1,6 +1,7 @@
 """Which method solves a problem: a named one as it is, or the fastest that applies."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchstruct.losses.base import Loss
 from torchstruct.solvers.admm import admm
@@ -14,13 +15,15 @@ from torchstruct.solvers.problem import Point, Problem
 from torchstruct.solvers.simplex import simplex
 from torchstruct.solvers.working_sets import Block, Plan, solve_blocks
 
-NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
+_NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
+_LASSO = Plan(lasso, newton, block=25, cheap=True)
+_SIMPLEX = Plan(Folded(simplex), newton, block=10)
 
 
 def check_solver(solver: str | None, loss: Loss) -> None:
     """Raise unless `solver` names a method that can minimise this loss."""
-    if solver is not None and solver not in NAMED:
-        raise ValueError(f"solver must be None or one of {sorted(NAMED)}, but is {solver!r}")
+    if solver is not None and solver not in _NAMED:
+        raise ValueError(f"solver must be None or one of {sorted(_NAMED)}, but is {solver!r}")
     if solver == "fista" and loss.slopes is not None:
         raise ValueError(
             f'solver="fista" needs a smooth loss, and {loss} has a kink; '
@@ -32,18 +35,29 @@ def solve(
     problem: Problem, control: Control, solver: str | None = None, start: Point | None = None
 ) -> Iterator[Block]:
     """Solve the problem's levels in order, a block at a time."""
+    loss = problem.loss
+    polyhedral = problem.norm.separable or not (problem.constrained or problem.levels.any())
     if solver is not None:
-        plan = Plan(NAMED[solver], working_sets=False)
-    elif problem.loss.slopes is not None:
-        exact = problem.norm.separable
-        plan = Plan(Folded(simplex), newton, block=10) if exact else Plan(Folded(newton), block=5)
+        blocks = solve_blocks(problem, Plan(_NAMED[solver], working_sets=False), control, start)
+        if polyhedral and loss.slopes is not None:
+            return (_finish_exactly(problem, block, control) for block in blocks)
+        return blocks
+    if loss.slopes is not None:
+        plan = _SIMPLEX if polyhedral else Plan(Folded(newton), block=5)
     else:
-        if problem.loss.quadratic and _pays_to_compress(problem):
-            problem = compress(problem)
-            start = None if start is None else problem.smooth_point(start.coef)
-        exact = problem.loss.quadratic and problem.norm.separable
-        plan = Plan(lasso, newton, block=25, cheap=True) if exact else Plan(newton, block=5)
-    return solve_blocks(problem, plan, control, start or problem.origin())
+        plan = _LASSO if polyhedral and loss.quadratic else Plan(newton, block=5)
+    if loss.quadratic and _pays_to_compress(problem):
+        problem = compress(problem)
+        start = None if start is None else problem.smooth_point(start.coef)
+    return solve_blocks(problem, plan, control, start)
+
+
+def _finish_exactly(problem: Problem, block: Block, control: Control) -> Block:
+    """Move a converged solution of a linear program to an optimal vertex."""
+    if (block.solution.gap > control.tol).any():
+        return block
+    problem = replace(problem, levels=block.levels)
+    return next(solve_blocks(problem, _SIMPLEX, control.silent(), block.solution.point))
 
 
 def _pays_to_compress(problem: Problem) -> bool:

@@ -165,7 +165,8 @@ def solve_levels(
         norms[j] = np.sqrt(gram[j, j])
         if start[j] != 0 and _append(face, size, gram, sums, j, np.sign(start[j]) * weights[j]):
             coef[j], size = start[j], size + 1
-    for k, level in enumerate(levels):
+    for k in range(len(levels)):
+        level = levels[k]
         tried[:] = False
         for _ in range(100 + 10 * m):
             size, strength = _minimise_on_face(face, size, coef, level, constrained)
@@ -174,7 +175,7 @@ def solve_levels(
                 gradient[j] = sums[j]
             for j in face.support[:size]:
                 add_multiple(gradient, -coef[j], gram[j], m)
-                noise += abs(coef[j]) * norms[j]
+                noise += float(abs(coef[j]) * norms[j])
             for j in range(m):
                 shut = tried[j] or norms[j] == 0 or (constrained and level == 0 and weights[j] > 0)
                 violation = abs(gradient[j]) - strength * weights[j] * (1 + 1e-13)

@@ -21,6 +21,7 @@ from torchstruct.solvers.row_system import RowSystem
 _MAX_NEWTON_STEPS = 25
 _MAX_SEARCH_STEPS = 12
 _MAX_SIGMA = 1e10
+_MAX_FAILURES = 8
 # The dual's proximal term, relative to the other two.
 _DAMPING = 0.15
 # A round ends when the squared error is within this many times the squared move.
@@ -62,7 +63,7 @@ class _Round:
             dual_move = self.state.dual - self.centre.dual
             error = self.design.predict(self.state.coef) - self.state.prediction
             error.addcmul_(self.damping, dual_move, value=-1)
-            if count and self._is_accurate(error, dual_move):
+            if count and self._is_accurate(error):
                 return count
             jacobian, diagonal = self.proximal.jacobian(), self._row_curvature(error)
             direction = RowSystem(self.design, jacobian, self.coef_steps, diagonal).solve(error)
@@ -80,18 +81,24 @@ class _Round:
             curvature = curvature.fmax(pressure.mul_(0.3).fmin(self.step))
         return curvature + self.damping
 
-    def _is_accurate(self, error: Tensor, dual_move: Tensor) -> bool:
+    def _is_accurate(self, error: Tensor) -> bool:
+        allowed = _INEXACTNESS * self.damping * self._moved() + self._rounding()
+        return bool((self.design.mean(error.square()) <= allowed).all())
+
+    def is_lost_in_rounding(self) -> bool:
+        """Whether the round's move is no larger than the rounding that its long steps cause."""
+        return bool((self.step * self._moved() <= 100 * self._rounding()).all())
+
+    def _moved(self) -> Tensor:
+        """The squared length of the round's move, in the metric of the proximal terms."""
         state = self.state
         coef_move = state.coef - self.centre.coef
         rows = (state.prediction - self.centre_prediction).square_() / self.step
-        rows.addcmul_(self.damping, dual_move.square())
-        moved = self.design.mean(rows) + inner(coef_move, coef_move / self.coef_steps)
-        rounding = 1e-30 * self.design.mean(state.row_input.square())
-        return bool(
-            (
-                self.design.mean(error.square()) <= _INEXACTNESS * moved * self.damping + rounding
-            ).all()
-        )
+        rows.addcmul_(self.damping, (state.dual - self.centre.dual).square_())
+        return self.design.mean(rows) + inner(coef_move, coef_move / self.coef_steps)
+
+    def _rounding(self) -> Tensor:
+        return 1e-30 * self.design.mean(self.state.row_input.square())
 
     def _search(self, direction: Tensor, error: Tensor) -> _State:
         """Go most of the way to the dual's maximum along `direction`, by its derivative alone.
@@ -130,17 +137,21 @@ def _rounds(problem: Problem, start: Point) -> Iterator[Point]:
     proximal, sigma = Proximal(problem), 1.0
     centre, prediction = start, problem.design.predict(start.coef)
     unit = natural = natural_step(problem)
-    while True:
+    failures = 0
+    while failures < _MAX_FAILURES:
         current = _Round(proximal, sigma, unit, centre, prediction)
         steps, state = current.solve(), current.state
         yield Point(state.coef, state.slope)
         if steps == _MAX_NEWTON_STEPS and sigma > 1e3:  # So long a step can land anywhere.
-            sigma /= 8
+            sigma, failures = sigma / 8, failures + 1
             continue
         centre, prediction = Point(state.coef, state.dual), state.prediction
         # Where the fit interpolates, the dual is as small as the strength.
         unit = step_unit(problem, state.dual).clamp(natural, (3 * unit).minimum(1e12 * natural))
-        sigma = min(sigma * (4 if steps <= 2 else 2 if steps <= 6 else 1.5), _MAX_SIGMA)
+        growth = 4 if steps <= 2 else 2 if steps <= 6 else 1.5
+        sigma = (
+            max(sigma / 8, 1) if current.is_lost_in_rounding() else min(sigma * growth, _MAX_SIGMA)
+        )
 
 
 newton = Iterative(_rounds, max_iter=150)

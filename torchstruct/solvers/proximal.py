@@ -17,7 +17,11 @@ class Proximal:
         self.problem = problem
         self._multiplier = problem.levels * (not problem.constrained)
         sizes = problem.design.sizes[..., :-1]
-        largest = torch.nn.functional.pad(sizes, (0, 1)).amax(-1, keepdim=True)
+        if problem.constrained:
+            # The ball, not the data, limits a tiny column, which a long step would throw across it.
+            least = problem.spread * problem.column_weights()[:-1] / (30 * problem.levels)
+            sizes = sizes.maximum(least.nan_to_num(0.0, 0.0))
+        largest = sizes.amax(-1, keepdim=True)
         largest = largest.where(largest > 0, 1)
         sizes = sizes.where(sizes > 0, largest)
         if (sizes * _SIMILAR_SIZES >= largest).all():

@@ -61,9 +61,9 @@ class Block(NamedTuple):
         return Point(coef.new_zeros(*coef.shape[:2], width).index_copy_(-1, index, coef), dual)
 
 
-def solve_blocks(problem: Problem, plan: Plan, control: Control, start: Point) -> Iterator[Block]:
+def solve_blocks(problem: Problem, plan: Plan, control: Control, start: Point | None) -> Iterator[Block]:
     """Solve the levels in order, as lazily as the caller reads them."""
-    search, done = _Search(problem, plan, control, start), 0
+    search, done = _Search(problem, plan, control, start or problem.origin()), 0
     while done < problem.levels.shape[1]:
         block = search.solve(problem.at(slice(done, done + search.block_length(done))))
         done += block.levels.shape[1]
