@@ -112,7 +112,7 @@ class Fitting:
     def _reported(self, blocks: Iterator[Block], total: int) -> Iterator[Block]:
         steps = count()
         for block in blocks:
-            for index in range(block.levels.shape[1]):
+            for index in range(block.length):
                 levels, _, solution = block.at(slice(index, index + 1))
                 self.reporter.report(_progress("path", next(steps), solution, levels), total)
             yield block
@@ -127,7 +127,7 @@ class Fitting:
         scalars = formulation.offset.new_empty(*order.shape, 4)
         members = torch.arange(data.batch, device=order.device)[:, None]
         for block in blocks:
-            places = order[:, done : done + block.levels.shape[1]]
+            places = order[:, done : done + block.length]
             done += places.shape[1]
             estimates: Estimates = formulation.estimates(block)
             scalars[members, places] = torch.cat([block.levels, *estimates[1:]], -1)

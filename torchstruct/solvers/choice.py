@@ -10,14 +10,15 @@ from torchstruct.solvers.fista import fista
 from torchstruct.solvers.folding import Folded
 from torchstruct.solvers.lasso import lasso
 from torchstruct.solvers.loop import Control, Engine
+from torchstruct.solvers.members import in_step
 from torchstruct.solvers.newton import newton
 from torchstruct.solvers.problem import Point, Problem
 from torchstruct.solvers.simplex import simplex
 from torchstruct.solvers.working_sets import Block, Plan, solve_blocks
 
 _NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
-_LASSO = Plan(lasso, newton, block=25, cheap=True)
-_SIMPLEX = Plan(Folded(simplex), newton, block=10)
+_LASSO = Plan(lasso, newton, block=25, cheap=True, spare=(0.3, 2.5))
+_SIMPLEX = Plan(Folded(simplex), newton, block=10, spare=(0.5, 0.7))
 
 
 def check_solver(solver: str | None, loss: Loss) -> None:
@@ -49,7 +50,25 @@ def solve(
     if loss.quadratic and _pays_to_compress(problem):
         problem = compress(problem)
         start = None if start is None else problem.smooth_point(start.coef)
-    return solve_blocks(problem, plan, control, start)
+    return _solve_batch(problem, plan, control, start)
+
+
+def _solve_batch(
+    problem: Problem, plan: Plan, control: Control, start: Point | None
+) -> Iterator[Block]:
+    """One working set for all members would be their union, which only a GPU can afford."""
+    on_host = problem.target.is_cpu or plan.fallback is not None
+    if problem.batch == 1 or plan.growth(problem) is None or not on_host:
+        yield from solve_blocks(problem, plan, control, start)
+        return
+    members = [
+        solve_blocks(problem.member(i), plan, control.silent(), start and start.member(i))
+        for i in range(problem.batch)
+    ]
+    for block in in_step(members, problem.design.width):
+        if control.report is not None:
+            control.report(block.solution)
+        yield block
 
 
 def _finish_exactly(problem: Problem, block: Block, control: Control) -> Block:
@@ -57,7 +76,7 @@ def _finish_exactly(problem: Problem, block: Block, control: Control) -> Block:
     if (block.solution.gap > control.tol).any():
         return block
     problem = replace(problem, levels=block.levels)
-    return next(solve_blocks(problem, _SIMPLEX, control.silent(), block.solution.point))
+    return next(_solve_batch(problem, _SIMPLEX, control.silent(), block.solution.point))
 
 
 def _pays_to_compress(problem: Problem) -> bool:

@@ -20,10 +20,16 @@ class _Seen(NamedTuple):
 
 
 class Screen:
-    """Extrapolates the columns' correlations along the levels. Sets grow by about `growth`."""
+    """Extrapolates the columns' correlations along the levels.
 
-    def __init__(self, problem: Problem, start: Point, growth: int) -> None:
-        self.growth = growth
+    The columns outside the support number between the two `spare` multiples of those in it, and
+    may always reach `growth`.
+    """
+
+    def __init__(
+        self, problem: Problem, start: Point, growth: int, spare: tuple[float, float]
+    ) -> None:
+        self.growth, (self.least, self.most) = growth, spare
         self.free = problem.column_weights()[:-1] == 0
         correlations = -problem.design.correlate(start.dual)[..., :-1]
         self.known = self.other = _Seen(problem.levels[:, :1], correlations)
@@ -36,29 +42,34 @@ class Screen:
             _Seen(levels[:, i : i + 1], correlations[:, i : i + 1]) for i in (reached, other)
         )
 
-    def choose(self, problem: Problem, held: Tensor) -> tuple[Problem, Tensor | None]:
-        """The `held` and unpenalised columns and the likeliest others, or None for all columns.
+    def choose(
+        self, problem: Problem, support: Tensor, held: Tensor | None
+    ) -> tuple[Problem, Tensor | None]:
+        """The support, any `held` or unpenalised columns, and the likeliest others, or None for all columns.
 
         The problem comes back with fewer levels if too many columns are expected to enter.
         """
-        held = held | self.free
-        count = int(held.sum())
-        most = max(self.growth, 5 * count // 2)
-        now = self._scores(problem, held, problem.levels[:, :1])
+        count, kept = int(support.sum()), support | self.free
+        if held is not None:
+            kept[held] = True
+        most = max(self.growth, int(self.most * count))
+        now = self._scores(problem, kept, problem.levels[:, :1])
         while True:
             scores, length = now, problem.levels.shape[1]
             if length > 1:  # Columns that the first level needs go before all others.
-                later = self._scores(problem, held, problem.levels[:, -1:])
+                later = self._scores(problem, kept, problem.levels[:, -1:])
                 scores = now.maximum(later) + (now > 1) * later.max()
             wanted = 3 * int((scores > 1).sum()) // 2 + LEAST_GROWTH // 4
             if wanted <= most or length <= _SHORTEST_BLOCK:
                 break
             problem = problem.at(slice(length * 2 // 3))
         least = self.growth if length > 1 or problem.constrained else 0
-        wanted = min(max(wanted, least, count // 3), most, len(scores))
+        wanted = min(
+            max(wanted, least, int(self.least * count) if held is None else 0), most, len(scores)
+        )
         # Equal scores enter together, which keeps groups whole.
         edge = scores.topk(wanted, sorted=False).values.min()
-        columns = (held | (scores >= edge.clamp_min(TINY))).nonzero()[:, 0]
+        columns = (kept | (scores >= edge.clamp_min(TINY))).nonzero()[:, 0]
         return problem, columns if 0 < len(columns) <= 0.6 * len(scores) else None
 
     def _scores(self, problem: Problem, held: Tensor, level: Tensor) -> Tensor:

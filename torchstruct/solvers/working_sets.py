@@ -20,7 +20,6 @@ _ROUND_TERMS = 2e7
 _SMALL_ENTRIES = 2**16
 # A block's vectors hold at most this many entries, which bounds the certificate's memory.
 _BLOCK_ENTRIES = 2**20
-# Later rounds keep every column, which is what guarantees an end.
 _PRUNING_ROUNDS = 6
 _MAX_ROUNDS = 200
 # An iterative engine aims at this share of the gap while columns are still being found.
@@ -40,6 +39,16 @@ class Plan:
     block: int = 1
     #: Levels and spare columns cost the engine less than a round of checking does.
     cheap: bool = False
+    #: The fewest and most columns outside the support, as multiples of those in it.
+    spare: tuple[float, float] = (0.3, 1.0)
+
+    def growth(self, problem: Problem) -> int | None:
+        """How many columns a working set may gain at once, or None if all of them are few."""
+        design, growth = problem.design, LEAST_GROWTH
+        if self.cheap and problem.levels.shape[1] > 1:
+            growth = max(growth, int(math.sqrt(_ROUND_TERMS / (design.rows + 200))))
+        small = design.width <= 3 * growth or design.rows * design.width <= _SMALL_ENTRIES
+        return growth if self.working_sets and not small else None
 
 
 class Block(NamedTuple):
@@ -48,6 +57,10 @@ class Block(NamedTuple):
     levels: Tensor
     columns: Tensor | None
     solution: Solution
+
+    @property
+    def length(self) -> int:
+        return self.levels.shape[1]
 
     def at(self, levels: slice) -> "Block":
         return Block(self.levels[:, levels], self.columns, self.solution.at(levels))
@@ -61,28 +74,28 @@ class Block(NamedTuple):
         return Point(coef.new_zeros(*coef.shape[:2], width).index_copy_(-1, index, coef), dual)
 
 
-def solve_blocks(problem: Problem, plan: Plan, control: Control, start: Point | None) -> Iterator[Block]:
+def solve_blocks(
+    problem: Problem, plan: Plan, control: Control, start: Point | None
+) -> Iterator[Block]:
     """Solve the levels in order, as lazily as the caller reads them."""
     search, done = _Search(problem, plan, control, start or problem.origin()), 0
     while done < problem.levels.shape[1]:
         block = search.solve(problem.at(slice(done, done + search.block_length(done))))
-        done += block.levels.shape[1]
+        done += block.length
         yield block
 
 
 class _Search:
     def __init__(self, problem: Problem, plan: Plan, control: Control, start: Point) -> None:
         self.problem, self.plan, self.control, self.start = problem, plan, control, start
-        design, growth = problem.design, LEAST_GROWTH
-        if plan.cheap and problem.levels.shape[1] > 1:
-            growth = max(growth, int(math.sqrt(_ROUND_TERMS / (design.rows + 200) / problem.batch)))
-        small = design.width <= 3 * growth or design.rows * design.width <= _SMALL_ENTRIES
-        self.screen = Screen(problem, start, growth) if plan.working_sets and not small else None
+        growth = plan.growth(problem)
+        self.screen = None if growth is None else Screen(problem, start, growth, plan.spare)
         self.columns: Tensor | None = None
+        self.length = plan.block
 
     def block_length(self, done: int) -> int:
         problem, design, plan = self.problem, self.problem.design, self.plan
-        length = 4 * plan.block if plan.cheap and self.screen is None else plan.block
+        length = 4 * plan.block if plan.cheap and self.screen is None else self.length
         length = min(length, _BLOCK_ENTRIES // (problem.batch * max(design.rows, design.width)))
         # A strength of 0 needs every column, so it is solved apart from the others.
         positive = int((problem.levels[:, done : done + length] > 0).all(0).sum())
@@ -98,6 +111,8 @@ class _Search:
         length = max(1, int(settled.all(0).cumprod(0).sum()))
         block = Block(problem.levels[:, : settled.shape[1]], self.columns, solution)
         self._continue_from(block, length - 1)
+        if not self.plan.cheap:  # Levels solved beyond a failure are wasted.
+            self.length = min(length + (length == block.length), self.plan.block)
         return block.at(slice(length))
 
     def _continue_from(self, block: Block, level: int) -> None:
@@ -109,8 +124,10 @@ class _Search:
         engine, fallback, tol = self.plan.engine, self.plan.fallback, control.tol
         rough = self.screen is not None and fallback is None and problem.levels.shape[1] == 1
         aim = max(tol, _ROUGH) if rough else tol
+        # Only a first fit's early sets hold many useless columns. Keeping them all ensures an end.
+        pruning = 1 if self.start.coef.any() else _PRUNING_ROUNDS
         for number in count():
-            problem, self.columns = self._choose(problem, prune=number < _PRUNING_ROUNDS)
+            problem, self.columns = self._choose(problem, prune=number < pruning)
             part, start = problem.restrict(self.columns), self.start
             if self.columns is not None:
                 index = with_intercept(self.columns, problem.design.width)
@@ -135,10 +152,8 @@ class _Search:
         unpenalised = not problem.constrained and bool((problem.levels == 0).any())
         if self.screen is None or unpenalised or (self.columns is None and not prune):
             return problem, None
-        held = self.start.coef[..., :-1].flatten(0, 1).any(0)
-        if not prune:
-            held[self.columns] = True
-        return self.screen.choose(problem, held)
+        support = self.start.coef[..., :-1].flatten(0, 1).any(0)
+        return self.screen.choose(problem, support, None if prune else self.columns)
 
     def _is_complete(self, part: Problem, solution: Solution) -> Tensor:
         """Whether no column outside the working set wants to enter."""
