@@ -100,7 +100,10 @@ class CrossValidation:
             to.report(Progress("tuning", step, *figures, float(strengths[step])))
             if trial.excess < trials[best].excess - tie:
                 best = step
-            if step - best >= _PATIENCE and (step >= searched or trial.support >= crowded):
+            # Fits with a coefficient for every other row are the slowest, and seldom the best.
+            rising = len(trials) > 1 and trial.excess > trials[-2].excess
+            overfits = step - best >= _PATIENCE // 2 and rising and trial.support >= crowded
+            if overfits or (step - best >= _PATIENCE and step >= searched):
                 break
         gaps = torch.cat([trial.gap for trial in trials[: best + 2]])
         advice = "The chosen strength may be off; raise max_iter or tol, or standardize X."

@@ -1,0 +1,1 @@
+"""Model programs to read and copy."""

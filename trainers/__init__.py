@@ -1,0 +1,1 @@
+"""Scripts that run a config, through the public interface only."""
