@@ -94,13 +94,13 @@ def _thinned(weights: Tensor) -> Tensor:
 
 
 def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Median regression on a linear spline, with an ℓ1 penalty on its bends chosen by AIC."""
+    """Median regression on a linear spline, with an ℓ1 penalty on its bends chosen by BIC."""
     index, y, weights = (part[weights > 0].double() for part in (index, y, weights))
     counted = bool((weights == weights.round()).all())  # Whole weights stand for repeated rows.
     rows = float(weights.sum()) if counted else len(weights)
     weights = weights / weights.sum()
     knots, median = _knots(index, weights, rows), weighted_quantile(y, weights, 0.5)
-    target = (_without_far_outliers(y, weights, rows) - median)[None, None]
+    target = _without_far_outliers(y - median, weights, rows)[None, None]
 
     def basis(points: Tensor) -> Tensor:
         """A line and then one bend per inner knot, in units of the index's range."""
@@ -122,9 +122,11 @@ def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor
     blocks = solve(problem, Control(tol=1e-6))
     coef = torch.cat([block.point(design.width).coef for block in blocks], 1)
     residual = design.predict(coef) - target
-    noise = typical_size(residual[:, -1:], design.weights).clamp_min(1e-9 * problem.spread)
-    misfit = rows * math.log(2) * design.mean(residual.abs()) / noise
-    best = coef[0, (misfit[0, :, 0] + coef[0].count_nonzero(-1)).argmin()]
+    # The Laplace likelihood's scale. Rows that the fit passes through say nothing about it.
+    richest = residual[:, -1:] * (residual[:, -1:].abs() > 1e-9 * problem.spread)
+    scale = typical_size(richest, design.weights).clamp_min(1e-9 * problem.spread) / math.log(2)
+    misfit = (rows * design.mean(residual.abs()) / scale)[0, :, 0]
+    best = coef[0, (misfit + math.log(rows) / 2 * coef[0].count_nonzero(-1)).argmin()]
     return knots, median + best[-1] + (basis(knots) - centre)[0] @ best[:-1]
 
 
@@ -138,7 +140,8 @@ def _knots(index: Tensor, weights: Tensor, rows: float) -> Tensor:
 
 
 def _without_far_outliers(y: Tensor, weights: Tensor, rows: float) -> Tensor:
-    """y, clipped far outside its bulk, so that an outlier at the index's end cannot run away."""
+    """Centred y, clipped far outside its bulk, or an outlier at the index's end could run away."""
     tail = min(max(0.02, 1.5 / rows), 0.5)
     low, high = weighted_quantile(y, weights, y.new_tensor([tail, 1 - tail]))
-    return y.clamp(low - 5 * (high - low), high + 5 * (high - low))
+    margin = 5 * (high - low).maximum(typical_size(y, weights))
+    return y.clamp(low - margin, high + margin)

@@ -18,7 +18,8 @@ def as_tensor(value: Any, name: str) -> Tensor:
         raise TypeError(f"{name} is sparse, which is not supported; pass a dense array")
     if value.is_complex():
         raise TypeError(f"{name} must be real, but has type {value.dtype}")
-    return value
+    # torch can store these types, but hardly compute with them.
+    return value.double() if value.dtype in (torch.uint16, torch.uint32, torch.uint64) else value
 
 
 def _as_array(value: Any, name: str) -> np.ndarray:

@@ -1,0 +1,91 @@
+"""Bad input is refused before any work, with its cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+
+import torchstruct as ts
+
+from cases import regression
+
+X, Y = regression(20, 4)
+MODEL = ts.Model(ts.Squared(), ts.L1())
+
+
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+BAD_DATA = [
+    ({"X": changed(X, (3, 2), np.nan)}, "X must be finite, but is nan at row 3, column 2"),
+    ({"X": changed(X, (0, 1), -np.inf).astype("f")}, "is -inf at row 0, column 1"),
+    ({"X": np.stack([X, changed(X, (3, 2), np.nan)])}, r"batch member \(1,\), row 3, column 2"),
+    ({"X": changed(X, (3, 2), 1e200)}, "X must be at most 1e"),
+    ({"X": X[:, 0]}, r"X\[:, None\]"),
+    ({"X": X[:0], "y": Y[:0]}, "X is empty"),
+    ({"X": X + 1j}, "X must be real"),
+    ({"X": np.ma.masked_less(X, 0)}, "masked"),
+    ({"X": scipy.sparse.csr_array(X)}, "sparse"),
+    ({"X": torch.tensor(X).to_sparse()}, "sparse"),
+    ({"X": pd.DataFrame(X).assign(town="Ames")}, "X must be a rectangular array of numbers.*Ames"),
+    ({"y": changed(Y, 7, np.inf)}, "y must be finite, but is inf at row 7"),
+    ({"y": Y[:-1]}, r"each of X's 20 rows.*\(19,\)"),
+    ({"y": np.c_[Y, Y]}, r"each of X's 20 rows.*\(20, 2\)"),
+    ({"X": np.stack([X] * 2), "y": np.stack([Y] * 3)}, r"X has \(2,\), y has \(3,\)"),
+    ({"sample_weight": changed(np.ones(20), 5, -1)}, "sample_weight must be non-neg.*row 5"),
+    ({"sample_weight": np.zeros(20)}, "sum of sample_weight must be positive"),
+    ({"sample_weight": np.ones(3)}, "sample_weight must have one entry"),
+    ({"tol": 0}, "tol must lie"),
+    ({"max_iter": 0}, "max_iter must be"),
+    ({"solver": "lbfgs"}, "solver must be None or one of"),
+]
+
+
+@pytest.mark.parametrize(("arguments", "message"), BAD_DATA, ids=[m for _, m in BAD_DATA])
+@pytest.mark.parametrize("method", [MODEL.fit, MODEL.path], ids=["fit", "path"])
+def test_bad_data(method, arguments, message):
+    steps = []
+    with pytest.raises((TypeError, ValueError), match=message):
+        method(**{"X": X, "y": Y} | arguments, monitor=steps.append)
+    assert not steps
+
+
+BAD_CALLS = {
+    "between 0 and 1, but is 1": lambda: ts.Check(1),
+    "between 0 and 1, but is nan": lambda: ts.Check(float("nan")),
+    "tau must be one number": lambda: ts.Check([0.1, 0.9]),
+    "scores must be one of": lambda: ts.SIR("ranks"),
+    "slices must be a whole number": lambda: ts.SIR(slices=1),
+    "weights must be non-negative, but is -1.0 at position 1": lambda: ts.L1([1, -1]),
+    "factor must be finite and non-negative": lambda: -1 * ts.L1(),
+    "radius must be finite and non-negative": lambda: ts.L1() <= np.nan,
+    "k must be a whole number": lambda: ts.KSupport(2.5),
+    "3 weights, but 2 groups": lambda: ts.GroupL2([0, 0, 1], [1, 1, 1]),
+    "missing label at column 1": lambda: ts.GroupL2([0, np.nan]),
+    "one label per column": lambda: ts.GroupL2([[0, 1], [2, 3]]),
+    "no exact prox": lambda: ts.GroupL2([0, 1]) + ts.KSupport(1),
+    "3 group labels, but 4 columns": lambda: ts.Model(ts.SIR(), ts.GroupL2([0, 0, 1])).fit(X, Y),
+    "1 L1 weights, but 4 columns": lambda: ts.Model(ts.SIR(), ts.L1([1])).fit(X, Y),
+    "loss must be a loss": lambda: ts.Model(ts.Squared),
+    "pass a ball as constraint=": lambda: ts.Model(ts.Squared(), ts.L1() <= 1),
+    "not both": lambda: ts.Model(ts.Squared(), ts.L1(), ts.L1()),
+    "tune must be": lambda: ts.Model(ts.Squared(), ts.L1(), tune="aic"),
+    "folds must be": lambda: ts.CrossValidation(1),
+    "at least 2 folds": lambda: MODEL.fit(X[:1], Y[:1]),
+    "needs a smooth loss": lambda: ts.Model(ts.Check()).fit(X, Y, solver="fista"),
+    "takes strengths=": lambda: MODEL.path(X, Y, radii=[1]),
+    "strengths must be finite and non-negative": lambda: MODEL.path(X, Y, [1, -1]),
+    "a path needs a penalty": lambda: ts.Model(ts.Squared()).path(X, Y),
+    "pass strength=": lambda: MODEL.objective(X, Y, np.zeros(4)),
+    "X has 3 columns, but the fit has 4": lambda: MODEL.fit(X, Y).predict(X[:, :3]),
+}
+
+
+@pytest.mark.parametrize("message", BAD_CALLS)
+def test_bad_calls(message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        BAD_CALLS[message]()
