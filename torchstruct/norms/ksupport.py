@@ -53,7 +53,8 @@ class KSupport(Norm):
 
         sizes, steps = torch.broadcast_tensors(v.abs(), broadcast_number(step, v))
         radii = broadcast_number(-1.0 if radius is None else radius, sizes[..., :1])
-        solved = solve_rows(host_rows(sizes), host_rows(steps), host_rows(radii), self.k)
+        at_zero = self.dual(sizes.double() / steps)[..., None]
+        solved = solve_rows(*map(host_rows, (sizes, steps, radii, at_zero)), self.k)
         return steps, *from_host(solved, v).view(*sizes.shape[:-1], 3).split(1, -1)
 
     def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:

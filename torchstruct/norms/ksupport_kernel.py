@@ -55,12 +55,11 @@ def _level(sizes: np.ndarray, steps: np.ndarray, cap: float, k: int) -> tuple[fl
 
 @kernel
 def _solve(
-    sizes: np.ndarray, steps: np.ndarray, radius: float, k: int
+    sizes: np.ndarray, steps: np.ndarray, radius: float, at_zero: float, k: int
 ) -> tuple[float, float, float]:
-    """Newton's method on the cap, inside a bracket. A negative radius asks for the prox."""
+    """Newton's method on the cap, inside a bracket, given N(0). A negative radius asks for the prox."""
     if steps.min() <= 0:
         return np.inf, 0.0, 0.0
-    at_zero = np.sqrt((np.sort(sizes / steps)[-k:] ** 2).sum())
     if radius == 0 or (radius < 0 and at_zero <= 1):
         return 0.0, 0.0, at_zero
     low, high = 0.0, sizes.sum() if radius < 0 else np.inf
@@ -89,9 +88,13 @@ def _solve(
 
 
 @kernel
-def solve_rows(sizes: np.ndarray, steps: np.ndarray, radii: np.ndarray, k: int) -> np.ndarray:
+def solve_rows(
+    sizes: np.ndarray, steps: np.ndarray, radii: np.ndarray, at_zero: np.ndarray, k: int
+) -> np.ndarray:
     """The cap, level and dual norm of each row."""
     solved = np.empty((len(sizes), 3))
     for i in range(len(sizes)):
-        solved[i, 0], solved[i, 1], solved[i, 2] = _solve(sizes[i], steps[i], radii[i, 0], k)
+        solved[i, 0], solved[i, 1], solved[i, 2] = _solve(
+            sizes[i], steps[i], radii[i, 0], at_zero[i, 0], k
+        )
     return solved

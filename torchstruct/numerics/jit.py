@@ -10,6 +10,7 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "fastmath": {"reassoc", "contract"},
     "error_model": "numpy",
+    "no_cfunc_wrapper": True,
 }
 
 

@@ -30,7 +30,9 @@ def compress(problem: Problem) -> Problem:
     explained = torch.linalg.solve_triangular(factor, sums.mT, upper=False).mT
     total = design.mean(problem.target.square())
     unexplained = total - inner(explained, explained)
-    if (unexplained < 1e-5 * total).any():  # A near-perfect fit has lost its residual's digits.
+    # The residual loses its digits in a near-perfect fit, or to large coefficients that cancel.
+    coef = torch.linalg.solve_triangular(factor.mT, explained.mT, upper=True).mT
+    if (unexplained < 1e-6 * (total + inner(coef, coef))).any():
         return problem
     root = math.sqrt(design.width)
     matrix = torch.nn.functional.pad(factor.mT * (sizes * root), (0, 1, 0, 1))

@@ -74,8 +74,9 @@ def _remove(face: _Face, size: int, position: int) -> None:
         length = np.hypot(upper[i, i], upper[i + 1, i])
         cosine, sine = upper[i, i] / length, upper[i + 1, i] / length
         _rotate(upper[i, i:], upper[i + 1, i:], cosine, sine, size - 1 - i)
-        for side in solved:
-            _rotate(side[i:], side[i + 1 :], cosine, sine, 1)
+        for side in range(2):
+            a, b = solved[side, i], solved[side, i + 1]
+            solved[side, i], solved[side, i + 1] = cosine * a + sine * b, cosine * b - sine * a
 
 
 @kernel
@@ -139,6 +140,16 @@ def _exchange(face: _Face, size: int, coef: np.ndarray, j: int, sign: float) -> 
 
 
 @kernel
+def _largest(values: np.ndarray) -> int:
+    """The position of the largest value. NumPy's argmax takes seconds to compile."""
+    best = 0
+    for i in range(len(values)):
+        if values[i] > values[best]:
+            best = i
+    return best
+
+
+@kernel
 def solve_levels(
     gram: np.ndarray,
     sums: np.ndarray,
@@ -160,7 +171,8 @@ def solve_levels(
         np.empty(rank),
     )
     coef, gradient, excess, norms = np.zeros(m), np.empty(m), np.empty(m), np.empty(m)
-    size, tried = 0, np.empty(m, np.bool_)
+    # A literal 0 would make numba compile every function that takes the size a second time.
+    size, tried = m - m, np.empty(m, np.bool_)
     for j in range(m):
         norms[j] = np.sqrt(gram[j, j])
         if start[j] != 0 and _append(face, size, gram, sums, j, np.sign(start[j]) * weights[j]):
@@ -182,7 +194,7 @@ def solve_levels(
                 excess[j] = 0.0 if shut else violation / norms[j] - 2e-15 * noise
             for j in face.support[:size]:
                 excess[j] = 0.0
-            if excess[excess.argmax()] <= 0:
+            if excess[_largest(excess)] <= 0:
                 break
             size = _admit(face, size, gram, sums, weights, coef, gradient, excess, tried)
         for j in range(m):
@@ -203,7 +215,7 @@ def _admit(
 ) -> int:
     """Add the worst violators to the support, and return its size."""
     for added in range(4 + size // 8):
-        j = excess.argmax()
+        j = _largest(excess)
         if excess[j] <= 0:
             break
         excess[j], sign = 0.0, np.sign(gradient[j])

@@ -45,7 +45,7 @@ class Screen:
     def choose(
         self, problem: Problem, support: Tensor, held: Tensor | None
     ) -> tuple[Problem, Tensor | None]:
-        """The support, any `held` or unpenalised columns, and the likeliest others, or None for all columns.
+        """The support, `held` and unpenalised columns, and the likeliest others; or None for all.
 
         The problem comes back with fewer levels if too many columns are expected to enter.
         """
