@@ -292,3 +292,11 @@ def test_float32_is_certified_as_returned(loss, make_norm, shape):
     reached = model.objective((X + 50).astype(float), y, fit.coef, fit.intercept)
     assert fit.coef.dtype == fit.predict(X).dtype == torch.float32
     assert reached / exact.objective - 1 <= fit.gap + 1e-12 <= 1e-4
+
+
+@main_losses
+def test_unpenalised_columns_that_fit_perfectly_can_be_tuned(loss):
+    X, y = regression(8, 40)
+    fit = ts.Model(loss, ts.L1(np.arange(40) >= 15)).fit(X, y)
+    assert fit.converged
+    assert not fit.coef[15:].any()

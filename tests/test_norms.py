@@ -78,6 +78,14 @@ def test_jacobians_match_finite_differences(make_norm, uneven):
 
 
 @every_norm
+@uneven_steps
+def test_autograd_passes_through_prox_and_projection(make_norm, uneven):
+    norm, v, step = make_norm(P), draw(3, 2).requires_grad_(), steps(uneven)
+    assert torch.autograd.gradcheck(lambda v: norm.prox(v, step), v)
+    assert torch.autograd.gradcheck(lambda v: norm.project(v, torch.tensor([3.0, 6.0]), step), v)
+
+
+@every_norm
 def test_edges_of_prox_and_projection(make_norm):
     norm, v = make_norm(P), draw(5)
     assert torch.equal(norm.project(v, float(norm(v)) * 1.001), v)

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from torchstruct.design.base import Design, product, with_intercept
 from torchstruct.design.explicit import ExplicitDesign
-from torchstruct.numerics.tensors import inner, member
+from torchstruct.numerics.tensors import TINY, inner, member
 
 _BLOCK_ENTRIES = 2**18
 # X is written out below the first size, to save calls, and a working set below the second.
@@ -150,4 +150,6 @@ def _moments(X: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         block = torch.sub(block, origin, out=buffer[:, : block.shape[1]])
         first.baddbmm_(weights[..., rows], block)
         second.baddbmm_(weights[..., rows], block.square_())
+    if ((second < TINY) & (first != 0)).any():
+        raise ValueError("a column of X varies by less than 1e-150, which underflows; rescale it")
     return origin + first, (second - first.square()).clamp_min(0).sqrt()

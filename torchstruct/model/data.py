@@ -30,6 +30,8 @@ class Data:
         matrix = as_matrix(X).detach()
         response = as_rows(y, "y", matrix).detach()
         weights = as_weights(sample_weight, matrix).detach()
+        extent = response.amax(-1) - response.amin(-1)
+        require((extent == 0) | (extent > 1 / _LARGEST), extent, "y's range", "0 or above 1e-150")
         shapes = {"X": matrix.shape[:-2], "y": response.shape[:-1]}
         shapes |= {"sample_weight": weights.shape[:-1], "the strength or radius": level_shape}
         batch = broadcast_batches(shapes)

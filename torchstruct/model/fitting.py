@@ -40,7 +40,7 @@ class Fitting:
             tol = 1e-4 if data.dtype == torch.float32 else 1e-6
         if not 0 < tol < 1:
             raise ValueError(f"tol must lie strictly between 0 and 1, but is {tol!r}")
-        if max_iter is not None and (max_iter != int(max_iter) or max_iter < 1):
+        if max_iter is not None and not (max_iter >= 1 and max_iter % 1 == 0):
             raise ValueError(f"max_iter must be a positive whole number, but is {max_iter!r}")
         self.solver = solver.__name__.lower() if isinstance(solver, type) else solver
         check_solver(self.solver, objective.loss)
@@ -94,7 +94,7 @@ class Fitting:
         return self._gather(formulation, blocks, order[..., 0])
 
     def _expand(self, levels: Tensor) -> Tensor:
-        return levels.detach().to(self.data.X.device)[..., None].expand(self.data.batch, -1, 1)
+        return levels.detach().to(self.data.y)[..., None].expand(self.data.batch, -1, 1)
 
     def _unflatten(self, values: Tensor) -> Tensor:
         return values.reshape(*self.data.batch_shape, *values.shape[1:])

@@ -58,7 +58,13 @@ class Model(nn.Module):
         self.intercept, self.standardize, self.tune = intercept, standardize, tune
 
     def __repr__(self) -> str:
-        defaults = {"penalty": None, "constraint": None, "intercept": True, "standardize": False}
+        defaults = {
+            "penalty": None,
+            "constraint": None,
+            "intercept": True,
+            "standardize": False,
+            "tune": None,
+        }
         changed = [f"{k}={v!r}" for k, d in defaults.items() if (v := getattr(self, k)) != d]
         return f"Model({', '.join([repr(self.loss), *changed])})"
 
@@ -158,7 +164,7 @@ class Model(nn.Module):
         A constraint adds nothing. A penalty with no factor needs `strength`, as in `fit.strength`.
         """
         objective, level = self._parts()
-        level = level if strength is None else as_tensor(strength, "strength")
+        level = level if strength is None else as_level(strength, "strength")
         if level is None and not objective.constrained:
             raise ValueError("the penalty has no factor, so pass strength=, such as fit.strength")
         matrix, coef = as_matrix(X), as_tensor(coef, "coef")

@@ -1,5 +1,6 @@
 """What fitting returns: a `Fit`, or a `Path` of them."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -155,7 +156,7 @@ class Path(_Result):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Fit:
-        return self.fit_at(range(len(self))[index])
+        return self.fit_at(range(len(self))[operator.index(index)])
 
     def fit_at(self, index: int, **curve: Tensor) -> Fit:
         """The fit at one level, with a cross-validation curve if that chose it."""

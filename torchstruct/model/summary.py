@@ -16,14 +16,14 @@ def describe_fit(fit: "Fit") -> str:
     name, level = ("radius", fit.radius) if fit.strength is None else ("strength", fit.strength)
     lines[name] = _span(level) + ("" if fit.cv_losses is None else ", by cross-validation")
     lines |= _certificate(fit) | {"intercept": _span(fit.intercept)}
-    text = _table(f"Fit of {fit.origin.model}", lines)
+    text = _table(f"Fit of {fit.origin.model}", list(lines.items()))
     if fit.coef.ndim > 1 or not fit.coef.any():
         return text
     count = int(fit.coef.count_nonzero())
     largest = fit.coef.abs().topk(min(count, _LISTED)).indices.tolist()
     names = [f"x{j}" if fit.origin.names is None else str(fit.origin.names[j]) for j in largest]
     title = "Coefficients" if count <= _LISTED else f"Largest {_LISTED} coefficients"
-    values = {name: f"{fit.coef[j]: .6g}" for name, j in zip(names, largest, strict=True)}
+    values = [(name, f"{fit.coef[j]: .6g}") for name, j in zip(names, largest, strict=True)]
     return f"{text}\n{_table(title, values)}"
 
 
@@ -33,7 +33,7 @@ def describe_path(path: "Path") -> str:
         ("radii", path.radii) if path.strengths is None else ("strengths", path.strengths)
     )
     lines = {"data": _data(path, path.gap[..., 0]), name: f"{len(path)}, {_span(levels)}"}
-    return _table(f"Path of {path.origin.model}", lines | _certificate(path))
+    return _table(f"Path of {path.origin.model}", list((lines | _certificate(path)).items()))
 
 
 def _data(result: "Fit | Path", members: Tensor) -> str:
@@ -58,6 +58,6 @@ def _span(values: Tensor | None) -> str:
     return f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
 
 
-def _table(title: str, lines: dict[str, str]) -> str:
-    width = max(map(len, lines))
-    return "\n".join([title, *(f"  {name:{width}}  {text}" for name, text in lines.items())])
+def _table(title: str, lines: list[tuple[str, str]]) -> str:
+    width = max(len(name) for name, _ in lines)
+    return "\n".join([title, *(f"  {name:{width}}  {text}" for name, text in lines)])

@@ -14,7 +14,7 @@ from torchstruct.model.data import Data
 from torchstruct.model.formulation import Objective
 from torchstruct.model.grids import top_strength
 from torchstruct.monitoring.progress import Progress, Reporter
-from torchstruct.numerics.tensors import inner
+from torchstruct.numerics.tensors import as_labels, inner
 from torchstruct.solvers.choice import solve
 from torchstruct.solvers.loop import Control, warn_if_unconverged
 from torchstruct.solvers.problem import Problem
@@ -51,22 +51,23 @@ class CrossValidation:
     folds: Any = 5
     seed: int = 0
 
+    def __repr__(self) -> str:
+        folds = self.folds if isinstance(self.folds, Integral) else f"<{len(self.folds)} labels>"
+        return f"CrossValidation(folds={folds}, seed={self.seed})"
+
     def __post_init__(self) -> None:
-        if np.ndim(self.folds) != 1 and not (
-            isinstance(self.folds, Integral) and int(self.folds) > 1
-        ):
-            raise ValueError(
-                f"folds must be a whole number above 1, or a label per row, but is {self.folds!r}"
-            )
+        if not isinstance(self.folds, Integral):
+            as_labels(self.folds, "folds, unless it is their number,", "row")
+        elif int(self.folds) < 2:
+            raise ValueError(f"folds must be at least 2, but is {self.folds}")
 
     def held_out(self, used: Tensor) -> Tensor:
         """Which of the `used` rows each fold holds out, of shape (folds, n)."""
         rows = used.nonzero()[:, 0].cpu().numpy()
-        if np.ndim(self.folds) == 0:
-            labels = np.random.default_rng(self.seed).permutation(len(rows)) % self.folds
+        if isinstance(self.folds, Integral):
+            labels = np.random.default_rng(self.seed).permutation(len(rows)) % int(self.folds)
         elif len(self.folds) == len(used):
-            labels = np.asarray(self.folds.cpu() if torch.is_tensor(self.folds) else self.folds)
-            labels = np.unique(labels[rows], return_inverse=True)[1]
+            labels = as_labels(as_labels(self.folds, "folds", "row")[rows], "folds", "row")
         else:
             raise ValueError(f"folds has {len(self.folds)} labels, but X has {len(used)} rows")
         if labels.max() == 0:

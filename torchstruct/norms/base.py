@@ -1,6 +1,7 @@
 """What every norm offers, and the scaled norms and balls that any norm gives."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from torchstruct.norms.jacobian import Jacobian, RankOne
 from torchstruct.numerics.roots import decreasing_root
-from torchstruct.numerics.tensors import as_tensor, inner, require
+from torchstruct.numerics.tensors import as_tensor, inner, matching, require
 
 Number = float | Tensor
 
@@ -27,8 +28,8 @@ class Norm(nn.Module, ABC):
         """R(coef)."""
 
     @abstractmethod
-    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
-        """The proximal point of `v`, with exact zeros."""
+    def shrink(self, v: Tensor, step: Number) -> Tensor:
+        """The prox, without checks or care for autograd."""
 
     @abstractmethod
     def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
@@ -41,6 +42,13 @@ class Norm(nn.Module, ABC):
     @abstractmethod
     def restrict(self, columns: Tensor) -> "Norm":
         """The norm on these columns, with the others held at 0."""
+
+    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+        """The proximal point of `v`, with exact zeros. It is differentiable in `v`."""
+        step = _non_negative(step, v, "step")
+        with torch.no_grad():
+            point = self.shrink(v, step)
+        return _with_derivative(point, v, lambda: self.jacobian(v.detach(), step))
 
     def dual(self, v: Tensor) -> Tensor:
         """The largest ⟨v, x⟩ over R(x) ≤ 1."""
@@ -59,10 +67,15 @@ class Norm(nn.Module, ABC):
         return False
 
     def project(self, v: Tensor, radius: Number = 1.0, step: Number = 1.0) -> Tensor:
-        """The nearest point to `v` with R ≤ radius. A point inside is left alone."""
+        """The nearest point to `v` with R ≤ radius. Each vector may have its own radius."""
+        radius, step = _non_negative(radius, v, "radius"), _non_negative(step, v, "step")
+        if radius.shape[-1:] != (1,):
+            radius = radius[..., None]
         radius = broadcast_number(radius, v[..., :1])
-        v = v.expand(*radius.shape[:-1], -1)
-        return self.prox(v, self.multiplier(v, radius, step) * step)
+        fixed = v.detach().expand(*radius.shape[:-1], v.shape[-1])
+        multiplier = self.multiplier(fixed, radius, step)
+        point = self.shrink(fixed, multiplier * step)
+        return _with_derivative(point, v, lambda: self.ball_jacobian(fixed, multiplier, step))
 
     def multiplier(
         self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
@@ -74,7 +87,7 @@ class Norm(nn.Module, ABC):
         at_zero = self(v.where(weights.isfinite(), 0))[..., None] - radius
 
         def excess(multiplier: Tensor) -> Tensor:
-            return self(self.prox(v, multiplier * step))[..., None] - radius
+            return self(self.shrink(v, multiplier * step))[..., None] - radius
 
         return decreasing_root(excess, at_zero.where(radius > 0, 0), upper, guess).where(
             radius > 0, upper
@@ -83,7 +96,7 @@ class Norm(nn.Module, ABC):
     def ball_jacobian(self, v: Tensor, multiplier: Tensor, step: Tensor) -> Jacobian:
         """The derivative of `project` in `v`: the prox's, less the part that changes R."""
         jacobian = self.jacobian(v, multiplier * step)
-        shrinkage = v - self.prox(v, multiplier * step)
+        shrinkage = v - self.shrink(v, multiplier * step)
         outward = jacobian(shrinkage)
         size = inner(shrinkage / step, outward)
         normal = RankOne((-outward / size).where(size > 0, 0), outward / step)
@@ -126,13 +139,13 @@ class Scaled(Norm):
         return f"{describe(self.factor)} * {inside}"
 
     def _factor(self, like: Tensor) -> Tensor:
-        return self.factor.to(like)[..., None]
+        return matching(self.factor, like)[..., None]
 
     def forward(self, coef: Tensor) -> Tensor:
-        return weighted(self.factor.to(coef), self.norm(coef))
+        return weighted(matching(self.factor, coef), self.norm(coef))
 
-    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
-        return self.norm.prox(v, step * self._factor(v))
+    def shrink(self, v: Tensor, step: Number) -> Tensor:
+        return self.norm.shrink(v, step * self._factor(v))
 
     def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
         return self.norm.jacobian(v, step * self._factor(v))
@@ -141,7 +154,7 @@ class Scaled(Norm):
         return per_weight(self.norm.scores(v), self._factor(v))
 
     def dual(self, v: Tensor) -> Tensor:
-        return per_weight(self.norm.dual(v), self.factor.to(v))
+        return per_weight(self.norm.dual(v), matching(self.factor, v))
 
     def multiplier(
         self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
@@ -178,7 +191,20 @@ class Ball(nn.Module):
 
     def project(self, v: Tensor, step: Number = 1.0) -> Tensor:
         """The nearest point to `v` in the ball."""
-        return self.norm.project(v, self.radius.to(v)[..., None], step)
+        return self.norm.project(v, self.radius[..., None], step)
+
+
+def _non_negative(value: Number, like: Tensor, name: str) -> Tensor:
+    value = matching(value, like).detach()
+    require(value >= 0, value, name, "non-negative")
+    return value
+
+
+def _with_derivative(point: Tensor, v: Tensor, jacobian: Callable[[], Jacobian]) -> Tensor:
+    """Give autograd the exact derivative, which it cannot find through a search or a kernel."""
+    if not (v.requires_grad and torch.is_grad_enabled()):
+        return point
+    return point + jacobian()(v - v.detach())
 
 
 def as_level(value: Any, name: str) -> Tensor:
@@ -205,8 +231,7 @@ def check_width(like: Tensor, expected: int, what: str) -> None:
 
 def broadcast_number(value: Number, like: Tensor) -> Tensor:
     """`value` with the type and device of `like`, broadcast against it."""
-    value = torch.as_tensor(value, dtype=like.dtype, device=like.device)
-    return torch.broadcast_tensors(value, like)[0]
+    return torch.broadcast_tensors(matching(value, like), like)[0]
 
 
 def weighted(weights: Tensor, sizes: Tensor) -> Tensor:

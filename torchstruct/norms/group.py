@@ -18,7 +18,7 @@ from torchstruct.norms.base import (
 )
 from torchstruct.norms.jacobian import Jacobian, RankOne, segment_sums
 from torchstruct.norms.l1 import l1_multiplier
-from torchstruct.numerics.tensors import from_host, host_rows, to_host
+from torchstruct.numerics.tensors import as_labels, from_host, host_rows, matching, to_host
 
 
 class GroupL2(Norm):
@@ -36,7 +36,7 @@ class GroupL2(Norm):
 
     def __init__(self, groups: Any, weights: Any = None) -> None:
         super().__init__()
-        index = _group_index(groups)
+        index = torch.from_numpy(as_labels(groups, "groups", "column"))
         count = int(index.max()) + 1
         weights = as_weights(np.ones(count) if weights is None else weights, "weights")
         if len(weights) != count:
@@ -63,21 +63,21 @@ class GroupL2(Norm):
 
     def column_weights(self, like: Tensor) -> Tensor:
         check_width(like, len(self.groups), "group labels")
-        return self._spread(self.weights.to(like))
+        return self._spread(matching(self.weights, like))
 
     def forward(self, coef: Tensor) -> Tensor:
-        return weighted(self.weights.to(coef), self._lengths(coef)).sum(-1)
+        return weighted(matching(self.weights, coef), self._lengths(coef)).sum(-1)
 
     def dual(self, v: Tensor) -> Tensor:
-        return per_weight(self._lengths(v), self.weights.to(v)).amax(-1)
+        return per_weight(self._lengths(v), matching(self.weights, v)).amax(-1)
 
     def scores(self, v: Tensor) -> Tensor:
-        return self._spread(per_weight(self._lengths(v), self.weights.to(v)))
+        return self._spread(per_weight(self._lengths(v), matching(self.weights, v)))
 
     def _shrunk_lengths(self, v: Tensor, step: Number) -> tuple[Tensor, Tensor]:
         """For each column, its group's length r after the prox, and its threshold t."""
         if _is_uniform(step):
-            thresholds = times_weight(step, self.weights.to(v))
+            thresholds = times_weight(step, matching(self.weights, v))
             lengths = (self._lengths(v) - thresholds).clamp_min(0)
             return self._spread(lengths), self._spread(thresholds)
         from torchstruct.norms.group_kernel import shrunk_lengths
@@ -89,7 +89,7 @@ class GroupL2(Norm):
         lengths = shrunk_lengths(host_rows(sizes), host_rows(thresholds), groups, groups.argsort())
         return from_host(lengths, v).view(sizes.shape), thresholds
 
-    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+    def shrink(self, v: Tensor, step: Number) -> Tensor:
         lengths, thresholds = self._shrunk_lengths(v, step)
         return (v * (lengths / (lengths + thresholds)).nan_to_num(0.0)).add_(0.0)  # No −0.
 
@@ -108,7 +108,9 @@ class GroupL2(Norm):
         if not _is_uniform(step):
             return super().multiplier(v, radius, step, guess)
         lengths = self._lengths(v)
-        return l1_multiplier(lengths, self.weights.to(v), radius, broadcast_number(step, lengths))
+        return l1_multiplier(
+            lengths, matching(self.weights, v), radius, broadcast_number(step, lengths)
+        )
 
     def restrict(self, columns: Tensor) -> Norm:
         kept, groups = self.groups[columns.to(self.groups.device)].unique(return_inverse=True)
@@ -117,13 +119,3 @@ class GroupL2(Norm):
 
 def _is_uniform(step: Number) -> bool:
     return not isinstance(step, Tensor) or step.ndim == 0 or step.shape[-1] == 1
-
-
-def _group_index(groups: Any) -> Tensor:
-    """Each column's group as a number from 0, in the order of the sorted labels."""
-    labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups, dtype=None)
-    if labels.ndim != 1 or labels.size == 0:
-        raise ValueError(f"groups must hold one label per column, but has shape {labels.shape}")
-    if (labels != labels).any():
-        raise ValueError(f"groups has a missing label at column {(labels != labels).argmax()}")
-    return torch.from_numpy(np.unique(labels, return_inverse=True)[1])

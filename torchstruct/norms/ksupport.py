@@ -57,7 +57,7 @@ class KSupport(Norm):
         solved = solve_rows(*map(host_rows, (sizes, steps, radii, at_zero)), self.k)
         return steps, *from_host(solved, v).view(*sizes.shape[:-1], 3).split(1, -1)
 
-    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+    def shrink(self, v: Tensor, step: Number) -> Tensor:
         step, cap, level, _ = self._solve(v, step, None)
         sizes = torch.minimum(v.abs() - step * level, v.abs() * per_weight(cap, cap + step))
         return (v.sign() * sizes.clamp_min(0) + 0.0).where(step > 0, v)

@@ -57,7 +57,7 @@ def _level(sizes: np.ndarray, steps: np.ndarray, cap: float, k: int) -> tuple[fl
 def _solve(
     sizes: np.ndarray, steps: np.ndarray, radius: float, at_zero: float, k: int
 ) -> tuple[float, float, float]:
-    """Newton's method on the cap, inside a bracket, given N(0). A negative radius asks for the prox."""
+    """Newton's method on the cap, in a bracket, given N(0). A negative radius means the prox."""
     if steps.min() <= 0:
         return np.inf, 0.0, 0.0
     if radius == 0 or (radius < 0 and at_zero <= 1):

@@ -16,6 +16,7 @@ from torchstruct.norms.base import (
     weighted,
 )
 from torchstruct.norms.jacobian import Jacobian
+from torchstruct.numerics.tensors import matching
 
 
 class L1(Norm):
@@ -42,7 +43,7 @@ class L1(Norm):
         if self.weights is None:
             return super().column_weights(like)
         check_width(like, len(self.weights), "L1 weights")
-        return self.weights.to(like)
+        return matching(self.weights, like)
 
     def forward(self, coef: Tensor) -> Tensor:
         if self.weights is None:
@@ -57,7 +58,7 @@ class L1(Norm):
             return broadcast_number(step, v)
         return times_weight(step, self.column_weights(v))
 
-    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+    def shrink(self, v: Tensor, step: Number) -> Tensor:
         thresholds = self._thresholds(v, step)
         return v - v.clamp(-thresholds, thresholds)
 

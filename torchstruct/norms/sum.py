@@ -58,12 +58,12 @@ class Sum(Norm):
         """`v` after the prox of every term but the last, and the last term."""
         *first, last = self._ordered()
         for term in first:
-            v = term.prox(v, step)
+            v = term.shrink(v, step)
         return v, last
 
-    def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
+    def shrink(self, v: Tensor, step: Number) -> Tensor:
         thresholded, last = self._split(v, step)
-        return last.prox(thresholded, step)
+        return last.shrink(thresholded, step)
 
     def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
         thresholded, last = self._split(v, step)

@@ -39,6 +39,27 @@ def _as_array(value: Any, name: str) -> np.ndarray:
     return array if shareable else array.copy()
 
 
+def as_labels(labels: Any, name: str, axis: str) -> np.ndarray:
+    """One label per row or column, as numbers from 0 in the order of the sorted labels."""
+    labels = labels.cpu().numpy() if isinstance(labels, Tensor) else labels
+    if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "biu":
+        labels = np.asarray(labels, dtype=object)  # Keeps NaN from turning into the text "nan".
+    if labels.ndim != 1 or labels.size == 0 or np.ndim(labels[0]) > 0:
+        raise ValueError(f"{name} must hold one label per {axis}")
+    if labels.dtype == object:
+        for position, label in enumerate(labels):
+            if label is None or label != label:
+                raise ValueError(f"{name} has a missing label at {axis} {position}")
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def matching(value: float | Tensor, other: Tensor) -> Tensor:
+    """`value` with the type and device of `other`, which must not truncate it."""
+    if not other.is_floating_point():
+        raise TypeError(f"expected a floating-point tensor, but its type is {other.dtype}")
+    return torch.as_tensor(value, dtype=other.dtype, device=other.device)
+
+
 def to_host(tensor: Tensor) -> np.ndarray:
     """A C-ordered array for a kernel. It may share memory with `tensor`."""
     return np.ascontiguousarray(tensor.detach().cpu().numpy())

@@ -60,7 +60,8 @@ def certify(problem: Problem, point: Point, whole: Problem | None = None) -> Sol
     whole = problem if whole is None else whole
     if whole.design is not design:
         correlations = _correlations(whole, dual)
-        correlations[..., _free_columns(whole)[0]] = 0  # Another order of sums rounds differently.
+    # `balanced` answers for the unpenalised columns, whose rounding would make the norm infinite.
+    correlations.masked_fill_(whole.column_weights() == 0, 0)
     correlations = correlations[..., :-1]
     pull = whole.norm.dual(correlations)[..., None]
     if problem.constrained:

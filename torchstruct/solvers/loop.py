@@ -75,7 +75,9 @@ class Iterative:
     def _best(self, problem: Problem, start: Point, tol: float, max_iter: int) -> Iterator[Iterate]:
         best = certify(problem, start)
         # A start that some column still pulls on must not pass for the answer, however close.
-        settled = (best.gap <= tol) & (problem.constrained | (best.pull <= problem.levels))
+        settled = (best.gap <= tol) & (
+            problem.constrained | (best.pull <= problem.levels * (1 + 1e-12))
+        )
         yield Iterate(best, settled)
         # Aiming just below the strength leaves the dual feasible without scaling it, which would
         # cost a share of every residual, however large an outlier's is.

@@ -37,7 +37,7 @@ class Proximal:
                 slopes, problem.levels, step, self._multiplier
             )
         self._input = slopes, step
-        return torch.cat([problem.norm.prox(slopes, self._multiplier * step), v[..., -1:]], -1)
+        return torch.cat([problem.norm.shrink(slopes, self._multiplier * step), v[..., -1:]], -1)
 
     def jacobian(self) -> Jacobian:
         """The derivative at the latest call."""

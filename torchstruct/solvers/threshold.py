@@ -18,7 +18,9 @@ def largest_strength(problem: Problem) -> tuple[Tensor, Point]:
     problem = replace(problem, constrained=True, levels=torch.zeros_like(problem.levels[:, :1]))
     free = (problem.column_weights()[:-1] == 0).nonzero()[:, 0]
     point = _fit_free_columns(problem, free) if len(free) else problem.origin()
-    strength = certify(problem, point).pull
+    solution = certify(problem, point)
+    # If the unpenalised columns fit perfectly, what pulls on the others is rounding.
+    strength = solution.pull.where(solution.objective > 1e-13 * problem.null_size, 0)
     if problem.loss.slopes is None:
         return strength, point
     residual = problem.design.predict(point.coef) - problem.target
