@@ -6,6 +6,7 @@ import torch
 
 import torchstruct as ts
 from torchstruct.model.data import Data
+from torchstruct.solvers import folding
 from torchstruct.solvers.certificate import certify, gap_scale
 from torchstruct.solvers.problem import Point
 
@@ -136,3 +137,13 @@ def test_a_failed_exact_solve_falls_back_to_newton():
     fit = ts.Model(ts.Squared(), constraint=ts.L1() <= 1e6).fit(X, y, tol=1e-4)
     assert fit.objective < ts.Model(ts.Squared()).fit(X[:, :5], y).objective * 0.9
     assert_close(fit.coef[5], -fit.coef[4], 1e-4)
+
+
+@over("make_norm", NORMS, ["l1", "groups"])
+def test_folding_solves_a_very_tall_problem_on_few_rows(make_norm, monkeypatch):
+    sizes, build = [], folding.ExplicitDesign
+    monkeypatch.setattr(
+        folding, "ExplicitDesign", lambda A, *rest: sizes.append(A.shape[1]) or build(A, *rest)
+    )
+    assert ts.Model(ts.Check(), 0.004 * make_norm(6)).fit(*regression(400_000, 6)).converged
+    assert 0 < sum(sizes) < 30_000

@@ -14,7 +14,7 @@ from torchstruct.solvers.members import in_step
 from torchstruct.solvers.newton import newton
 from torchstruct.solvers.problem import Point, Problem
 from torchstruct.solvers.simplex import simplex
-from torchstruct.solvers.working_sets import Block, Plan, solve_blocks
+from torchstruct.solvers.working_sets import Block, Plan, most_levels, solve_blocks
 
 _NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
 _LASSO = Plan(lasso, newton, block=25, cheap=True, spare=(0.3, 2.5))
@@ -47,10 +47,12 @@ def solve(
         plan = _SIMPLEX if polyhedral else Plan(Folded(newton), block=5)
     else:
         plan = _LASSO if polyhedral and loss.quadratic else Plan(newton, block=5)
-    if loss.quadratic and _pays_to_compress(problem):
-        problem = compress(problem)
-        start = None if start is None else problem.smooth_point(start.coef)
-    return _solve_batch(problem, plan, control, start)
+    if not (loss.quadratic and _pays_to_compress(problem)):
+        return _solve_batch(problem, plan, control, start)
+    small, most = compress(problem), most_levels(problem)
+    blocks = _solve_batch(small, plan, control, start and small.smooth_point(start.coef))
+    # Callers predict the original rows from a block, so it must stay as short as theirs.
+    return (b.at(slice(i, i + most)) for b in blocks for i in range(0, b.length, most))
 
 
 def _solve_batch(

@@ -46,14 +46,15 @@ class _Folding:
         self.problem, self.engine, self.point = problem, engine, start
         self.weights = problem.design.weights[0, 0]
         self.used = self.weights > 0
+        self.count = int(self.used.sum())
 
     def solve(self, sample: int, control: Control) -> Point:
-        band = self._narrow(sample, replace(control, tol=max(control.tol, 1e-3)))
-        estimate, residual = self.point, self._residual()
-        kept = self._nearest(residual, band)
+        band, residual = self._narrow(sample, control)
+        estimate, kept = self.point, self._nearest(residual, band)
         while True:
-            self._solve_folded(residual, kept, self.weights * kept, control)
-            wrong = (self._residual() * residual < 0) & self.used & ~kept
+            tol = min(control.tol, self._tolerance(band))
+            self._solve_folded(residual, kept, self.weights * kept, replace(control, tol=tol))
+            wrong = self._flipped(residual, self._residual(), kept)
             count = int(wrong.sum())
             if count == 0:
                 return self.point
@@ -62,22 +63,35 @@ class _Folding:
                 wrong = self._nearest(residual, band)
             kept = kept | wrong
 
-    def _narrow(self, sample: int, control: Control) -> int:
-        """Fit samples of ever narrower bands, whose error shrinks with them; return the last."""
+    def _narrow(self, sample: int, control: Control) -> tuple[int, Tensor]:
+        """Fit samples of ever narrower bands, whose error shrinks with them.
+
+        Returns the number of rows whose sign is still in doubt, and the last fit's residuals.
+        """
         generator = torch.Generator().manual_seed(0)
-        band = int(self.used.sum())
+        band, residual = self.count, self._residual()
         while band > 1.5 * sample:
-            residual = self._residual()
-            near = self._nearest(residual, band)
+            near, estimate = self._nearest(residual, band), self.point
             rows = near.nonzero()[:, 0]
             draws = torch.rand(len(rows), generator=generator, device="cpu").to(rows.device)
             rows = rows[draws * len(rows) < sample]
             weights = torch.zeros_like(self.weights).index_copy_(0, rows, self.weights[rows])
             weights *= (self.weights * near).sum() / weights.sum()
-            self._solve_folded(residual, near, weights, control)
+            self._solve_folded(residual, near, weights, replace(control, tol=self._tolerance(band)))
+            latest = self._residual()
+            if self._flipped(residual, latest, near).sum() > band // 2:
+                self.point = estimate
+                return 2 * band, residual
             support = int(self.point.coef.count_nonzero()) + 4
-            band = int(band * _BAND * math.sqrt(support / sample))
-        return max(band, sample // 2)
+            band, residual = int(band * _BAND * math.sqrt(support / sample)), latest
+        return max(band, sample // 2), residual
+
+    def _tolerance(self, band: int) -> float:
+        """A gap that leaves a fit well inside the band: its error is about the gap's root."""
+        return max(1e-3 * min(band / self.count, 1) ** 2, 1e-10)
+
+    def _flipped(self, before: Tensor, after: Tensor, near: Tensor) -> Tensor:
+        return (before * after < 0) & self.used & ~near
 
     def _residual(self) -> Tensor:
         return (self.problem.design.predict(self.point.coef) - self.problem.target)[0, 0]

@@ -74,6 +74,13 @@ class Block(NamedTuple):
         return Point(coef.new_zeros(*coef.shape[:2], width).index_copy_(-1, index, coef), dual)
 
 
+def most_levels(problem: Problem) -> int:
+    """How many levels' predictions or correlations may be held at once."""
+    return max(
+        1, _BLOCK_ENTRIES // (problem.batch * max(problem.design.rows, problem.design.width))
+    )
+
+
 def solve_blocks(
     problem: Problem, plan: Plan, control: Control, start: Point | None
 ) -> Iterator[Block]:
@@ -94,9 +101,9 @@ class _Search:
         self.length = plan.block
 
     def block_length(self, done: int) -> int:
-        problem, design, plan = self.problem, self.problem.design, self.plan
+        problem, plan = self.problem, self.plan
         length = 4 * plan.block if plan.cheap and self.screen is None else self.length
-        length = min(length, _BLOCK_ENTRIES // (problem.batch * max(design.rows, design.width)))
+        length = min(length, most_levels(problem))
         # A strength of 0 needs every column, so it is solved apart from the others.
         positive = int((problem.levels[:, done : done + length] > 0).all(0).sum())
         return max(1, length if problem.constrained else positive)
