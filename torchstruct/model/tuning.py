@@ -90,8 +90,8 @@ class CrossValidation:
         levels = strengths[None, :, None].expand(len(held), -1, 1)
         problem = objective.formulate(training, levels).problem
         testing = data.weights * held / data.weights.sum()
-        constant = problem.loss(torch.zeros_like(problem.target), problem.target)
-        baseline, tie = float((testing * constant).sum()), 1e-9 * float(problem.null_size.mean())
+        baseline = float(inner(testing, problem.loss(levels.new_zeros(()), problem.target)).sum())
+        tie = 1e-9 * float(problem.null_size.mean())
         crowded = float((training.weights > 0).sum()) / len(held) / 2
         trials: list[_Trial] = []
         best = 0
@@ -133,8 +133,14 @@ def _trials(
 ) -> Iterator[_Trial]:
     for block in solve(problem, control.silent(), solver):
         coef, gap = block.solution.coef, block.solution.gap
-        prediction = problem.restrict(block.columns).design.predict(coef)
-        change = problem.loss.change(torch.zeros_like(prediction), prediction, problem.target)
-        excess = inner(testing, change).sum((0, 2)).tolist()
+        part = problem.restrict(block.columns)
+        folds = [_excess(part.member(i), coef[i : i + 1], row) for i, row in enumerate(testing)]
+        excess = torch.stack(folds).sum(0).tolist()
         support = (coef[..., :-1] != 0).sum(-1).double().mean(0).tolist()
         yield from map(_Trial, excess, gap[..., 0].T, support)
+
+
+def _excess(fold: Problem, coef: Tensor, weights: Tensor) -> Tensor:
+    prediction = fold.design.predict(coef)
+    change = fold.loss.change(torch.zeros_like(prediction), prediction, fold.target)
+    return inner(weights, change).flatten()
