@@ -19,7 +19,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--jobs", nargs="+", default=[""], metavar="SUBSTRING", help="jobs whose names have one")
     add("--peers", nargs="*", default=peers, choices=[*peers, "none"], help="default: all")
-    add("--seed", type=int, default=0, help="of the synthetic data")
+    add("--seed", type=int, default=2, help="of the synthetic data")
     add("--data", type=Path, default=ROOT.parent / "shared/data", help="folder of the real data")
     add("--out", type=Path, default=ROOT / "runs/bench", help="folder for results.json and .md")
     options = parser.parse_args()

@@ -165,3 +165,10 @@ ts.Model(ts.Check(), ts.L1()).fit(torch.eye(9), torch.arange(9))
 assert state == (torch.get_num_threads(), torch.get_rng_state().tolist())
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_default_radii_stop_short_of_an_exact_interpolation():
+    model = ts.Model(ts.Check(), constraint=ts.GroupL2(np.arange(30) // 3))
+    path = model.path(*regression(8, 30))
+    assert path.converged.all()
+    assert 0 < path.objective[-1] < 1e-2 * path.objective[0]

@@ -94,6 +94,12 @@ def test_edges_of_prox_and_projection(make_norm):
     assert not norm.prox(v, float(norm.dual(v)) * (1 + 1e-12)).any()
     assert norm.prox(v, float(norm.dual(v)) * (1 - 1e-9)).any()
     assert not norm.prox(0 * v).any()
+    step = torch.arange(P).double() % 3
+    assert_close(norm.prox(v, step), norm.prox(v, step + 1e-13))
+    for bad in (np.nan, np.inf):
+        broken = v.where(torch.arange(P) != 2, bad)
+        assert not norm.prox(broken).isfinite().all()
+        assert not norm.project(broken).isfinite().all()
 
 
 @every_norm

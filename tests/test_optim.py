@@ -89,3 +89,35 @@ def test_misuse_is_explained():
         optimizer.step(lambda: layer(X).sum())
     with pytest.raises(TypeError, match="must be a ball"):
         trainer(constraint=ts.L1())
+
+
+def minimiser(start, function, **options):
+    point = torch.tensor([start], dtype=torch.float64, requires_grad=True)
+    optimizer = ts.optim.FISTA([point], **options)
+
+    def closure():
+        loss = function(point).sum()
+        loss.backward()
+        return loss
+
+    return point, lambda steps: [optimizer.step(closure) for _ in range(steps)]
+
+
+def test_momentum_that_leaves_the_domain_restarts():
+    point, train = minimiser(5.0, lambda a: a - 0.01 * a.log())
+    train(100)
+    assert point.item() == pytest.approx(0.01)
+
+
+def test_a_closure_that_raises_leaves_the_parameters_alone():
+    normal = torch.distributions.Normal
+    point, train = minimiser(1.0, lambda a: -normal(0, a).log_prob(torch.tensor(0.1)), lr=10)
+    with pytest.raises(ValueError, match="scale"):
+        train(1)
+    assert point.item() == 1
+
+
+def test_a_random_closure_is_refused():
+    draws = iter([1.0, 2.0])
+    with pytest.raises(RuntimeError, match="dropout"):
+        minimiser(1.0, lambda a: next(draws) * a)[1](1)

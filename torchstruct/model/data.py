@@ -64,7 +64,13 @@ def column_names(X: Any) -> tuple[Any, ...] | None:
 
 def as_matrix(X: Any) -> Tensor:
     """X as a finite tensor of shape (*batch, n, p)."""
-    matrix = as_tensor(X, "X")
+    try:
+        matrix = as_tensor(X, "X")
+        if matrix.ndim >= 2:
+            _require_finite(matrix.detach(), "X", "row", "column")
+    except (TypeError, ValueError):
+        _blame_column(X)
+        raise
     if matrix.ndim < 2:
         raise ValueError(
             f"X must have the shape (rows, columns), but has shape {tuple(matrix.shape)}; "
@@ -72,8 +78,14 @@ def as_matrix(X: Any) -> Tensor:
         )
     if matrix.numel() == 0:
         raise ValueError(f"X is empty: it has shape {tuple(matrix.shape)}")
-    _require_finite(matrix.detach(), "X", "row", "column")
     return matrix
+
+
+def _blame_column(X: Any) -> None:
+    """If X is a data frame, raise the error of its first bad column, under that column's name."""
+    for name in column_names(X) or ():
+        label = f"X's column {name!r}"
+        _require_finite(as_tensor(X[name], label), label, "row")
 
 
 def as_rows(values: Any, name: str, X: Tensor) -> Tensor:

@@ -27,7 +27,8 @@ def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, 
     depth = torch.full_like(top, 1e-4).where(tall, 1e-2)
     if not problem.constrained:
         return top * depth**steps, start
-    return radius_at(formulation, top * depth, control)[0] * steps, start
+    # That fit may just interpolate, and no relative gap is reachable at the very radius that does.
+    return 0.999 * radius_at(formulation, top * depth, control)[0] * steps, start
 
 
 def radius_at(formulation: Formulation, strength: Tensor, control: Control) -> tuple[Tensor, Point]:

@@ -53,8 +53,10 @@ class KSupport(Norm):
 
         sizes, steps = torch.broadcast_tensors(v.abs(), broadcast_number(step, v))
         radii = broadcast_number(-1.0 if radius is None else radius, sizes[..., :1])
-        at_zero = self.dual(sizes.double() / steps)[..., None]
-        solved = solve_rows(*map(host_rows, (sizes, steps, radii, at_zero)), self.k)
+        # Unless all of a row's steps are 0, one that is stands for a negligible step.
+        positive = steps.double().maximum(1e-60 * steps.double().amax(-1, keepdim=True))
+        at_zero = self.dual(sizes / positive)[..., None]
+        solved = solve_rows(*map(host_rows, (sizes, positive, radii, at_zero)), self.k)
         return steps, *from_host(solved, v).view(*sizes.shape[:-1], 3).split(1, -1)
 
     def shrink(self, v: Tensor, step: Number) -> Tensor:

@@ -58,8 +58,10 @@ def _solve(
     sizes: np.ndarray, steps: np.ndarray, radius: float, at_zero: float, k: int
 ) -> tuple[float, float, float]:
     """Newton's method on the cap, in a bracket, given N(0). A negative radius means the prox."""
-    if steps.min() <= 0:
+    if steps[0] == 0:
         return np.inf, 0.0, 0.0
+    if not at_zero < np.inf:
+        return np.nan, np.nan, np.nan
     if radius == 0 or (radius < 0 and at_zero <= 1):
         return 0.0, 0.0, at_zero
     low, high = 0.0, sizes.sum() if radius < 0 else np.inf

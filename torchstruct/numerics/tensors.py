@@ -34,7 +34,7 @@ def _as_array(value: Any, name: str) -> np.ndarray:
         if array.dtype.kind not in "biufc" or not array.dtype.isnative or array.itemsize > 8:
             array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
     except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+        raise TypeError(f"{name} must hold only numbers: {error}") from None
     shareable = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
     return array if shareable else array.copy()
 

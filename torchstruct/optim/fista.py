@@ -50,6 +50,9 @@ class FISTA(Optimizer):
             raise TypeError("penalty must be a norm, such as 0.1 * L1()")
         if not isinstance(group["constraint"], Ball | None):
             raise TypeError("constraint must be a ball, such as L1() <= 1.0")
+        levels = getattr(group["penalty"], "factor", 0), getattr(group["constraint"], "radius", 0)
+        if any(isinstance(level, Tensor) and level.ndim > 0 for level in levels):
+            raise ValueError("an optimizer's strength or radius must be one number")
         if group["penalty"] is not None and group["constraint"] is not None:
             raise ValueError("a parameter group takes a penalty or a constraint, not both")
         super().add_param_group(param_group)
@@ -88,7 +91,6 @@ class FISTA(Optimizer):
             with torch.enable_grad():
                 value = torch.as_tensor(closure()).to(point).reshape(1)
             if all(param.grad is None for param in params):
-                assign(start)
                 raise RuntimeError("the closure left no gradient: it must call backward")
             grads = (torch.zeros_like(p) if p.grad is None else p.grad for p in params)
             return value.detach(), _flatten(grads)
@@ -103,10 +105,13 @@ class FISTA(Optimizer):
         state = self.state[params[0]]
         resumed = "velocity" in state and state["velocity"].shape == start.shape
         momentum = Momentum(**state) if resumed else Momentum.at_rest(start)
-        point, momentum, value = fista_step(start, momentum, smooth, prox, metric)
-        if not (value.isfinite().all() and point.isfinite().all()):
+        try:
+            if not resumed:
+                _require_repeatable(smooth(start)[0], smooth(start)[0])
+            _, momentum, value = fista_step(start, momentum, smooth, prox, metric)
+        except BaseException:  # The parameters hold a trial point.
             assign(start)
-            raise FloatingPointError("the loss or its gradient is not finite; no step was taken")
+            raise
         state.update(momentum._asdict())
         return value[0]
 
@@ -116,6 +121,14 @@ class FISTA(Optimizer):
         if not trained:
             raise ValueError("no parameter requires a gradient")
         return trained
+
+
+def _require_repeatable(first: Tensor, second: Tensor) -> None:
+    if not torch.allclose(first, second, rtol=1e-4, atol=0, equal_nan=True):
+        raise RuntimeError(
+            "the closure gave two losses at one point, so backtracking cannot work; "
+            "use the full batch and turn off dropout"
+        )
 
 
 def _flatten(tensors: Iterator[Tensor]) -> Tensor:

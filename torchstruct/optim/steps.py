@@ -41,6 +41,12 @@ def fista_step(
     velocity, age, scale = momentum
     origin = point + age / (age + 3) * velocity
     value, gradient = smooth(origin)
+    defined = (value + gradient.sum(-1, keepdim=True)).isfinite()
+    if not defined.all():  # Momentum has left the loss's domain, or the point itself has.
+        origin, age = origin.where(defined, point), age.where(defined, 0)
+        value, gradient = smooth(origin)
+        if not (value.isfinite().all() and gradient.isfinite().all()):
+            raise FloatingPointError("the loss or its gradient is not finite; no step was taken")
     for _ in range(_MAX_BACKTRACKS):
         trial = prox(origin - scale * metric * gradient, scale)
         move = trial - origin
@@ -56,9 +62,11 @@ def fista_step(
             rise - inner(gradient, move) <= allowance / 2,
         )
         holds = holds & trial_value.isfinite()
-        if holds.all() or not (value.isfinite().all() and gradient.isfinite().all()):
+        if holds.all():
             break
         scale = scale.where(holds, scale / 2)
+    else:
+        raise FloatingPointError("no step size lowers the loss; it must be smooth and finite")
     velocity = trial - point
     age = (age + 1).where(inner(weighted_move, velocity) >= 0, 0)
     return trial, Momentum(velocity, age, scale.where(allowance == 0, scale * _GROWTH)), trial_value
