@@ -1,6 +1,7 @@
 """What fitting returns: a `Fit`, or a `Path` of them."""
 
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,7 @@ class Origin:
     interpolates: bool
 
 
-class _Result(nn.Module):
+class _Result(nn.Module, ABC):
     coef: Tensor
     intercept: Tensor
     objective: Tensor
@@ -58,7 +59,9 @@ class _Result(nn.Module):
         matrix = self._matrix(X)
         linear = self._combine(matrix, self.coef, self.intercept)
         if self.origin.interpolates:  # A quantile of exactly 0 must not come back as rounding.
-            sizes = self._combine(_column_bounds(matrix), self.coef.abs(), self.intercept.abs())
+            used = self.coef.reshape(-1, matrix.shape[-1]).any(0)
+            columns = matrix.detach()[..., used.to(matrix.device)].to(linear).abs()
+            sizes = self._combine(columns, self.coef[..., used].abs(), self.intercept.abs())
             rounding = (2 * torch.finfo(linear.dtype).eps + 64 * EPSILON) * sizes
             return linear - linear.detach().where(linear.abs() <= rounding, 0)
         return self._through_link(linear)
@@ -80,15 +83,13 @@ class _Result(nn.Module):
             )
         return matrix if torch.is_tensor(X) else matrix.to(self.coef.device)
 
+    @abstractmethod
     def _combine(self, X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
-        raise NotImplementedError
+        """X @ coef + intercept, with this result's axes."""
 
+    @abstractmethod
     def _through_link(self, linear: Tensor) -> Tensor:
-        raise NotImplementedError
-
-
-def _column_bounds(X: Tensor) -> Tensor:
-    return X.detach().abs() if X.is_floating_point() else X.double().abs()
+        """The linear predictor on y's scale."""
 
 
 def _linear(X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ _MAX_FAILURES = 8
 # The dual's proximal term, relative to the other two.
 _DAMPING = 0.15
 # A round ends when the squared error is within this many times the squared move.
-_INEXACTNESS = 30
+_INEXACTNESS = 100
 
 
 class _State(NamedTuple):
@@ -78,7 +78,7 @@ class _Round:
             # A row about to leave the fit acts partly as if it had, which lengthens the steps.
             below, above = loss.slopes
             pressure = torch.maximum(error / (above - state.slope), error / (below - state.slope))
-            curvature = curvature.fmax(pressure.mul_(0.3).fmin(self.step))
+            curvature = curvature.fmax(pressure.mul_(0.2).fmin(self.step))
         return curvature + self.damping
 
     def _is_accurate(self, error: Tensor) -> bool:
@@ -126,10 +126,15 @@ class _Round:
             searching = (np.abs(rate) > ascent / 2) & ~(short & (length == 1)) & (ascent > 0)
             if not searching.any():
                 break
+            # The rate falls steeply after a kink, so two overshoots point back to its root.
+            with np.errstate(all="ignore"):
+                secant = length - rate * (high - length) / (high_rate - rate)
+            usable = ~short & (length < 1) & (secant > low) & (secant < length)
             low, low_rate = np.where(short, length, low), np.where(short, rate, low_rate)
             high, high_rate = np.where(short, high, length), np.where(short, high_rate, rate)
             share = (low_rate / np.maximum(low_rate - high_rate, TINY)).clip(0.35, 0.9)
-            length = np.where(searching, low + share * (high - low), length)
+            following = np.where(usable, secant, low + share * (high - low))
+            length = np.where(searching, following, length)
         return state
 
 
