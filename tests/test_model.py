@@ -172,3 +172,16 @@ def test_default_radii_stop_short_of_an_exact_interpolation():
     path = model.path(*regression(8, 30))
     assert path.converged.all()
     assert 0 < path.objective[-1] < 1e-2 * path.objective[0]
+
+
+@pytest.mark.parametrize(
+    ("solver", "loss"),
+    [("fista", ts.Squared()), ("admm", ts.Check()), ("newton", ts.Check())],
+    ids=str,
+)
+@main_norms
+def test_named_solvers_follow_a_batch_of_paths(solver, loss, make_norm):
+    model, ys = ts.Model(loss, make_norm(12)), np.stack([Y, X[:, 4] - Y])
+    named = model.path(X, ys, [0.2, 0.05], solver=solver)
+    assert named.converged.all()
+    assert (named.objective / model.path(X, ys, [0.2, 0.05]).objective - 1).abs().max() <= 1e-6
