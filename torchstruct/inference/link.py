@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchstruct.design import DenseDesign
 from torchstruct.losses import Check
 from torchstruct.norms import L1
-from torchstruct.numerics.quantiles import typical_size, weighted_quantile
+from torchstruct.numerics.quantiles import row_count, typical_size, weighted_quantile
 from torchstruct.numerics.tensors import TINY, for_autograd, member
 from torchstruct.solvers.choice import solve
 from torchstruct.solvers.loop import Control
@@ -96,8 +96,7 @@ def _thinned(weights: Tensor) -> Tensor:
 def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Median regression on a linear spline, with an ℓ1 penalty on its bends chosen by BIC."""
     index, y, weights = (part[weights > 0].double() for part in (index, y, weights))
-    counted = bool((weights == weights.round()).all())  # Whole weights stand for repeated rows.
-    rows = float(weights.sum()) if counted else len(weights)
+    rows = float(row_count(weights)[0])
     weights = weights / weights.sum()
     knots, median = _knots(index, weights, rows), weighted_quantile(y, weights, 0.5)
     target = _without_far_outliers(y - median, weights, rows)[None, None]

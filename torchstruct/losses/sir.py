@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from torchstruct.losses.base import ColumnSums, ResponseMap
 from torchstruct.losses.squared import Squared
+from torchstruct.numerics.quantiles import row_count
 from torchstruct.numerics.tensors import TINY, inner
 
 _KINDS = ("weighted", "unweighted", "rank", "eigen", "response")
@@ -82,9 +83,7 @@ class _Ranks:
         self.ordered, order = y.contiguous().sort(-1)
         self.mass = nn.functional.pad(weights.gather(-1, order).cumsum(-1), (1, 0))
         self.total = self.mass[..., -1:]
-        # Whole-number weights stand for repeated rows.
-        self.counted = (weights == weights.round()).all(-1, keepdim=True)
-        self.rows = self.total.where(self.counted, (weights > 0).sum(-1, keepdim=True))
+        self.rows, self.counted = row_count(weights)
 
     def mid_mass(self, y: Tensor) -> Tensor:
         y = y.expand(*self.ordered.shape[:-1], y.shape[-1]).contiguous()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchstruct.model.formulation import Formulation
-from torchstruct.solvers.choice import solve
+from torchstruct.solvers.choice import solve_point
 from torchstruct.solvers.loop import Control
 from torchstruct.solvers.problem import Point
 from torchstruct.solvers.threshold import largest_strength
@@ -34,8 +34,5 @@ def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, 
 def radius_at(formulation: Formulation, strength: Tensor, control: Control) -> tuple[Tensor, Point]:
     """The radius that gives the same fit as this strength, and that fit."""
     problem = formulation.at(strength, constrained=False)
-    block = next(solve(problem, control.silent()))
-    coef = block.point(problem.design.width).coef
-    smooth = problem.loss.slopes is None
-    point = problem.smooth_point(coef) if smooth else Point(coef, block.solution.dual)
-    return problem.norm(coef[..., :-1])[..., None], point
+    point = solve_point(problem, control.silent())
+    return problem.norm(point.coef[..., :-1])[..., None], point

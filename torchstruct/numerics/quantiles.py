@@ -17,3 +17,9 @@ def weighted_quantile(values: Tensor, weights: Tensor, level: float | Tensor) ->
 def typical_size(values: Tensor, weights: Tensor) -> Tensor:
     """The median magnitude of the non-zero values, which neither outliers nor ties move."""
     return weighted_quantile(values.abs(), weights * (values != 0), 0.5)
+
+
+def row_count(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """How many rows the weights stand for, and whether they are whole numbers, so repeats."""
+    whole = (weights == weights.round()).all(-1, keepdim=True)
+    return weights.sum(-1, keepdim=True).where(whole, (weights > 0).sum(-1, keepdim=True)), whole

@@ -55,6 +55,13 @@ def solve(
     return (b.at(slice(i, i + most)) for b in blocks for i in range(0, b.length, most))
 
 
+def solve_point(problem: Problem, control: Control) -> Point:
+    """The solution at the problem's one level, for all of its columns and rows."""
+    point = next(solve(problem, control)).point(problem.design.width)
+    # A smooth problem may have been compressed, which leaves the dual of other rows.
+    return problem.smooth_point(point.coef) if problem.loss.slopes is None else point
+
+
 def _solve_batch(
     problem: Problem, plan: Plan, control: Control, start: Point | None
 ) -> Iterator[Block]:

@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchstruct.design.base import with_intercept
 from torchstruct.solvers.certificate import certify
-from torchstruct.solvers.choice import solve
+from torchstruct.solvers.choice import solve_point
 from torchstruct.solvers.loop import Control
 from torchstruct.solvers.problem import Point, Problem
 
@@ -35,7 +36,7 @@ def largest_strength(problem: Problem) -> tuple[Tensor, Point]:
     radius = (1e-4 / steepest[..., None]).nan_to_num(posinf=1.0).expand_as(problem.levels)
     signs = -residual.sign().where(~tied, 0)
     small = replace(problem, target=signs, levels=radius, spread=spread)
-    dual = next(solve(small, Control(tol=1e-12, max_iter=30))).solution.dual
+    dual = solve_point(small, Control(tol=1e-12, max_iter=30)).dual
     tighter = certify(problem, Point(point.coef, dual))
     better = (tighter.pull < strength) & (tighter.gap <= _PRECISE.tol)
     return tighter.pull.where(better, strength), Point(point.coef, dual.where(better, point.dual))
@@ -43,8 +44,7 @@ def largest_strength(problem: Problem) -> tuple[Tensor, Point]:
 
 def _fit_free_columns(problem: Problem, free: Tensor) -> Point:
     part = replace(problem.restrict(free), constrained=False)
-    block = next(solve(part, _PRECISE))
-    coef = block._replace(columns=free).point(problem.design.width).coef
-    if problem.loss.slopes is not None:
-        return Point(coef, block.solution.dual)
-    return problem.smooth_point(coef)
+    coef, dual = solve_point(part, _PRECISE)
+    width = problem.design.width
+    padded = coef.new_zeros(*coef.shape[:2], width)
+    return Point(padded.index_copy_(-1, with_intercept(free, width), coef), dual)
