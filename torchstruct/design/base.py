@@ -1,14 +1,27 @@
 """What the solvers may ask of X."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.numerics.tensors import inner
+from torchstruct.numerics.tensors import inner, to_host
 
 _GRAM_BLOCK_ENTRIES = 2**19
 _GRAM_PANEL = 96
+
+
+class Columns(NamedTuple):
+    """A for a kernel: column j is its stored entries, less `offsets[j]` on every row."""
+
+    #: Column j's entries are `values[starts[j] : starts[j + 1]]`.
+    values: np.ndarray
+    #: The row of each entry, or None if every column stores all rows in order.
+    rows: np.ndarray | None
+    starts: np.ndarray
+    offsets: np.ndarray
 
 
 class Design(ABC):
@@ -54,6 +67,17 @@ class Design(ABC):
     @abstractmethod
     def member(self, index: int) -> "Design":
         """The design of one member of the batch."""
+
+    def host_columns(self) -> Columns:
+        """The columns of a design with one member."""
+        starts = np.arange(self.width + 1) * self.rows
+        return Columns(to_host(self.dense()[0].T).ravel(), None, starts, np.zeros(self.width))
+
+    def row_squares(self) -> Tensor:
+        """Each row's squared length, without the intercept's column, of shape (batch, 1, rows)."""
+        height = max(1, _GRAM_BLOCK_ENTRIES // (self.width * len(self.sizes)))
+        blocks = (self.dense(rows=slice(i, i + height)) for i in range(0, self.rows, height))
+        return torch.cat([block[..., :-1].square().sum(-1) for block in blocks], -1)[:, None]
 
     def mean(self, values: Tensor) -> Tensor:
         """The weighted mean over the rows, keeping the axis."""
