@@ -1,7 +1,22 @@
 """The matrix X with its row weights, centred and scaled without a copy."""
 
 from torchstruct.design.base import Design
+from torchstruct.design.choice import design_of
 from torchstruct.design.dense import DenseDesign
 from torchstruct.design.explicit import ExplicitDesign
+from torchstruct.design.matrix import Matrix, SparseMatrix, linear_combination, submatrix
+from torchstruct.design.sparse import SparseDesign
+from torchstruct.design.sparse_input import as_sparse_matrix
 
-__all__ = ["DenseDesign", "Design", "ExplicitDesign"]
+__all__ = [
+    "DenseDesign",
+    "Design",
+    "ExplicitDesign",
+    "Matrix",
+    "SparseDesign",
+    "SparseMatrix",
+    "as_sparse_matrix",
+    "design_of",
+    "linear_combination",
+    "submatrix",
+]

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from torchstruct.design import DenseDesign
+from torchstruct.design import DenseDesign, Matrix, linear_combination, submatrix
 from torchstruct.losses import Check
 from torchstruct.norms import L1
 from torchstruct.numerics.quantiles import row_count, typical_size, weighted_quantile
@@ -54,7 +54,7 @@ class LinkSample(nn.Module):
 
     def __init__(
         self,
-        X: Tensor,
+        X: Matrix,
         y: Tensor,
         weights: Tensor,
         coef: Tensor,
@@ -66,7 +66,7 @@ class LinkSample(nn.Module):
         rows = _thinned(weights)
         columns = coef.flatten(0, 1).any(0).nonzero()[:, 0]
         parts = [
-            coef[..., columns].double() @ X[:, block[:, None], columns].double().mT
+            linear_combination(submatrix(X, columns, block), coef[..., columns].double())
             for block in rows.split(1024)
         ]
         self.register_buffer("index", torch.cat(parts, -1) + intercept)

@@ -1,6 +1,7 @@
 """The user's X, y and weights: checked, and given one batch axis."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.numerics.tensors import as_tensor, member, require
+from torchstruct.design import Matrix, SparseMatrix, as_sparse_matrix
+from torchstruct.numerics.tensors import as_tensor, is_sparse, member, require
 
 # Squares of larger numbers, summed, would overflow float64.
 _LARGEST = 1e150
@@ -18,7 +20,7 @@ _LARGEST = 1e150
 class Data:
     """X (batch, n, p) as given, and float64 y and weights (batch, 1, n). Axes of 1 are shared."""
 
-    X: Tensor
+    X: Matrix
     y: Tensor
     weights: Tensor
     batch_shape: torch.Size
@@ -36,7 +38,9 @@ class Data:
         shapes |= {"sample_weight": weights.shape[:-1], "the strength or radius": level_shape}
         batch = broadcast_batches(shapes)
         return cls(
-            flatten_batch(matrix, batch, 2),
+            matrix.with_batch_axis()
+            if isinstance(matrix, SparseMatrix)
+            else flatten_batch(matrix, batch, 2),
             flatten_batch(response, batch, 1)[:, None],
             flatten_batch(weights, batch, 1)[:, None],
             batch,
@@ -53,7 +57,8 @@ class Data:
         return torch.float32 if self.X.dtype == torch.float32 else torch.float64
 
     def member(self, index: int) -> "Data":
-        X, y, weights = (member(part, index) for part in (self.X, self.y, self.weights))
+        X = self.X if isinstance(self.X, SparseMatrix) else member(self.X, index)
+        y, weights = member(self.y, index), member(self.weights, index)
         return replace(self, X=X, y=y, weights=weights, batch_shape=torch.Size())
 
 
@@ -62,8 +67,21 @@ def column_names(X: Any) -> tuple[Any, ...] | None:
     return tuple(X.columns) if hasattr(X, "columns") else None
 
 
-def as_matrix(X: Any) -> Tensor:
-    """X as a finite tensor of shape (*batch, n, p)."""
+def as_matrix(X: Any) -> Matrix:
+    """X as a finite tensor of shape (*batch, n, p), or a finite sparse matrix of shape (n, p)."""
+    if isinstance(X, SparseMatrix):  # Only this function makes them from a user's input.
+        return X
+    return _as_sparse(X) if is_sparse(X) else _as_dense(X)
+
+
+def _as_sparse(X: Any) -> SparseMatrix:
+    _require_rows_and_columns(tuple(X.shape))
+    matrix = as_sparse_matrix(X)
+    _require_finite(matrix.by_row.values, "X", "row", "column", locate=matrix.locate)
+    return matrix
+
+
+def _as_dense(X: Any) -> Tensor:
     try:
         matrix = as_tensor(X, "X")
         if matrix.ndim >= 2:
@@ -71,14 +89,18 @@ def as_matrix(X: Any) -> Tensor:
     except (TypeError, ValueError):
         _blame_column(X)
         raise
-    if matrix.ndim < 2:
+    _require_rows_and_columns(tuple(matrix.shape))
+    return matrix
+
+
+def _require_rows_and_columns(shape: tuple[int, ...]) -> None:
+    if len(shape) < 2:
         raise ValueError(
-            f"X must have the shape (rows, columns), but has shape {tuple(matrix.shape)}; "
+            f"X must have the shape (rows, columns), but has shape {shape}; "
             "use X[:, None] for one column, or X[None] for one row"
         )
-    if matrix.numel() == 0:
-        raise ValueError(f"X is empty: it has shape {tuple(matrix.shape)}")
-    return matrix
+    if 0 in shape:
+        raise ValueError(f"X is empty: it has shape {shape}")
 
 
 def _blame_column(X: Any) -> None:
@@ -88,7 +110,7 @@ def _blame_column(X: Any) -> None:
         _require_finite(as_tensor(X[name], label), label, "row")
 
 
-def as_rows(values: Any, name: str, X: Tensor) -> Tensor:
+def as_rows(values: Any, name: str, X: Matrix) -> Tensor:
     """One finite float64 for each row of X, on its device."""
     rows, n = as_tensor(values, name).to(X.device, torch.float64), X.shape[-2]
     if rows.shape[-2:] == (n, 1) and (n > 1 or rows.ndim == X.ndim):
@@ -102,7 +124,7 @@ def as_rows(values: Any, name: str, X: Tensor) -> Tensor:
     return rows
 
 
-def as_weights(sample_weight: Any, X: Tensor) -> Tensor:
+def as_weights(sample_weight: Any, X: Matrix) -> Tensor:
     """Non-negative row weights with a positive sum; ones by default."""
     if sample_weight is None:
         return torch.ones(X.shape[-2], dtype=torch.float64, device=X.device)
@@ -113,7 +135,9 @@ def as_weights(sample_weight: Any, X: Tensor) -> Tensor:
     return weights
 
 
-def _require_finite(values: Tensor, name: str, *axes: str) -> None:
+def _require_finite(
+    values: Tensor, name: str, *axes: str, locate: Callable[[int], list[int]] | None = None
+) -> None:
     if not values.is_floating_point() or values.numel() == 0:
         return
     # Flattening in memory order lets one dot product find any NaN, infinity or overflow.
@@ -121,8 +145,9 @@ def _require_finite(values: Tensor, name: str, *axes: str) -> None:
     if flat.is_contiguous() and math.isfinite(flat.view(-1) @ flat.view(-1)):
         return
     if not all(abs(float(bound)) <= _LARGEST for bound in (values.amin(), values.amax())):
-        require(values.isfinite(), values, name, "finite", *axes)
-        require(values.abs() <= _LARGEST, values, name, f"at most {_LARGEST:g} in size", *axes)
+        require(values.isfinite(), values, name, "finite", *axes, locate=locate)
+        rule = f"at most {_LARGEST:g} in size"
+        require(values.abs() <= _LARGEST, values, name, rule, *axes, locate=locate)
 
 
 def broadcast_batches(shapes: dict[str, torch.Size]) -> torch.Size:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchstruct.design import Matrix, linear_combination, submatrix
 from torchstruct.inference.link import Link, LinkSample
 from torchstruct.model.data import as_matrix, broadcast_batches, column_names
 from torchstruct.model.summary import describe_fit, describe_path
@@ -59,8 +60,8 @@ class _Result(nn.Module, ABC):
         matrix = self._matrix(X)
         linear = self._combine(matrix, self.coef, self.intercept)
         if self.origin.interpolates:  # A quantile of exactly 0 must not come back as rounding.
-            used = self.coef.reshape(-1, matrix.shape[-1]).any(0)
-            columns = matrix.detach()[..., used.to(matrix.device)].to(linear).abs()
+            used = self.coef.reshape(-1, matrix.shape[-1]).any(0).nonzero()[:, 0]
+            columns = submatrix(matrix.detach(), used.to(matrix.device)).abs()
             sizes = self._combine(columns, self.coef[..., used].abs(), self.intercept.abs())
             rounding = (2 * torch.finfo(linear.dtype).eps + 64 * EPSILON) * sizes
             return linear - linear.detach().where(linear.abs() <= rounding, 0)
@@ -70,7 +71,7 @@ class _Result(nn.Module, ABC):
         """X @ coef + intercept."""
         return self._combine(self._matrix(X), self.coef, self.intercept)
 
-    def _matrix(self, X: Any) -> Tensor:
+    def _matrix(self, X: Any) -> Matrix:
         names, given = self.origin.names, column_names(X)
         if names is not None and given is not None and names != given:
             if missing := [name for name in names if name not in given]:
@@ -81,10 +82,11 @@ class _Result(nn.Module, ABC):
             raise ValueError(
                 f"X has {matrix.shape[-1]} columns, but the fit has {self.coef.shape[-1]}"
             )
+        matrix = matrix if matrix.dtype in (torch.float32, torch.float64) else matrix.double()
         return matrix if torch.is_tensor(X) else matrix.to(self.coef.device)
 
     @abstractmethod
-    def _combine(self, X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
+    def _combine(self, X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
         """X @ coef + intercept, with this result's axes."""
 
     @abstractmethod
@@ -92,11 +94,11 @@ class _Result(nn.Module, ABC):
         """The linear predictor on y's scale."""
 
 
-def _linear(X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
+def _linear(X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
     """Predictions (*batch, k, n) of coefficients (*batch, k, p)."""
     broadcast_batches({"X": X.shape[:-2], "the fit": coef.shape[:-2]})
-    X = X if X.dtype in (torch.float32, torch.float64) else X.double()
-    return coef.to(X) @ X.mT + intercept.to(X)[..., None]
+    coef = coef.to(X.device, X.dtype)
+    return linear_combination(X, coef) + intercept.to(coef)[..., None]
 
 
 class Fit(_Result):
@@ -129,7 +131,7 @@ class Fit(_Result):
     def __repr__(self) -> str:
         return describe_fit(self)
 
-    def _combine(self, X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
+    def _combine(self, X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
         return _linear(X, coef[..., None, :], intercept[..., None])[..., 0, :]
 
     def _through_link(self, linear: Tensor) -> Tensor:
@@ -177,7 +179,7 @@ class Path(_Result):
     def __repr__(self) -> str:
         return describe_path(self)
 
-    def _combine(self, X: Tensor, coef: Tensor, intercept: Tensor) -> Tensor:
+    def _combine(self, X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
         return _linear(X, coef, intercept)
 
     def _through_link(self, linear: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Conversions to and from tensors, and errors that name the offending entry."""
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,20 @@ EPSILON = torch.finfo(torch.float64).eps
 TINY = 1e-300
 
 
+def is_sparse(value: Any) -> bool:
+    """Whether this is a sparse tensor, or a SciPy sparse matrix or array."""
+    if isinstance(value, Tensor):
+        return value.layout != torch.strided
+    scipy_sparse = sys.modules.get("scipy.sparse")  # Whoever holds such a matrix has imported it.
+    return scipy_sparse is not None and scipy_sparse.issparse(value)
+
+
 def as_tensor(value: Any, name: str) -> Tensor:
     """View numbers as a real, dense tensor, without a copy where torch can share the memory."""
+    if is_sparse(value):
+        raise TypeError(f"{name} is sparse, which only X may be; pass a dense array")
     if not isinstance(value, Tensor):
         value = torch.from_dlpack(_as_array(value, name))
-    if value.layout != torch.strided:
-        raise TypeError(f"{name} is sparse, which is not supported; pass a dense array")
     if value.is_complex():
         raise TypeError(f"{name} must be real, but has type {value.dtype}")
     # torch can store these types, but hardly compute with them.
@@ -23,8 +33,6 @@ def as_tensor(value: Any, name: str) -> Tensor:
 
 
 def _as_array(value: Any, name: str) -> np.ndarray:
-    if hasattr(value, "toarray"):
-        raise TypeError(f"{name} is sparse, which is not supported; pass a dense array")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; drop or fill them first")
     try:
@@ -83,16 +91,28 @@ def for_autograd(tensor: Tensor) -> Tensor:
         return tensor.clone()
 
 
-def require(valid: Tensor, values: Tensor, name: str, rule: str, *axes: str) -> None:
-    """Raise unless all entries are `valid`. `axes` name the last axes of `values`."""
+def require(
+    valid: Tensor,
+    values: Tensor,
+    name: str,
+    rule: str,
+    *axes: str,
+    locate: Callable[[int], list[int]] | None = None,
+) -> None:
+    """Raise unless all entries are `valid`. `axes` name the last axes of `values`.
+
+    For the stored entries of a sparse matrix, `locate` gives an entry's place on those axes.
+    """
     if valid.all():
         return
     index = [int(i) for i in torch.unravel_index((~valid).flatten().byte().argmax(), valid.shape)]
+    value = values[tuple(index)].item()
+    index = index if locate is None else locate(*index)
     batch = index[: len(index) - len(axes)]
     places = [f"batch member {tuple(batch)}"] if batch else []
     places += [f"{axis} {i}" for axis, i in zip(axes, index[len(batch) :], strict=False)]
     where = f" at {', '.join(places)}" if places else ""
-    raise ValueError(f"{name} must be {rule}, but is {values[tuple(index)].item()}{where}")
+    raise ValueError(f"{name} must be {rule}, but is {value}{where}")
 
 
 def inner(a: Tensor, b: Tensor) -> Tensor:
