@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchstruct.design import DenseDesign
+from torchstruct.design import design_of
 from torchstruct.losses import Loss
 from torchstruct.model.data import Data
 from torchstruct.norms import Norm
@@ -39,7 +39,7 @@ class Objective:
         """The problem at `levels`, of shape (batch, levels, 1); at 0 if they are not known yet."""
         shares = data.weights / data.weights.sum(-1, keepdim=True)
         usable = self.norm.column_weights(shares.new_empty(data.X.shape[-1])).isfinite()
-        design, centre, multiplier = DenseDesign.of(
+        design, centre, multiplier = design_of(
             data.X, shares, intercept=self.intercept, standardize=self.standardize, usable=usable
         )
         to_target = self.loss.prepare(data.y[:, 0], data.weights[:, 0], design.column_sums)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchstruct.design import linear_combination
 from torchstruct.losses import Loss
 from torchstruct.model.data import Data, as_matrix, flatten_batch
 from torchstruct.model.fitting import Fitting
@@ -180,7 +181,7 @@ class Model(nn.Module):
 
         target = unflattened(formulation.problem.target + formulation.offset)
         exact = coef.to(target)
-        prediction = (exact[..., None, :] @ matrix.to(target).mT)[..., 0, :]
+        prediction = linear_combination(matrix, exact[..., None, :])[..., 0, :]
         prediction = prediction + as_tensor(intercept, "intercept").to(target)[..., None]
         value = inner(unflattened(design.weights), self.loss(prediction, target))[..., 0]
         if level is not None and not objective.constrained:
