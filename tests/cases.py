@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import torchstruct as ts
+from torchstruct.design import ExplicitDesign
 
 from reference import optimum
 
@@ -64,9 +65,12 @@ def compose(loss, norm, form, strength=0.05, radius=1.0, **options):
 
 def targets(model, X, y, weights=None):
     """y, or its scores for a single-index loss."""
-    X, y = torch.tensor(X), torch.tensor(y)
-    weights = None if weights is None else torch.tensor(weights)
-    return model.loss.prepare(y, weights, lambda values: values @ X)(y).numpy()
+    centred = torch.tensor(np.c_[X - np.average(X, 0, weights), np.zeros(len(X))])
+    y = torch.tensor(y)[None]
+    weights = None if weights is None else torch.tensor(weights)[None]
+    return model.loss.prepare(
+        y, weights, ExplicitDesign(centred[None], None, centred[None, :1], None)
+    )(y)[0].numpy()
 
 
 def assert_optimal(model, X, y, weights=None, **options):

@@ -17,18 +17,20 @@ def scores(kind, y, weights=None, X=None, **options):
 def test_the_solvers_view_agrees_with_forward(loss):
     residual = torch.linspace(-3, 3, 40, dtype=torch.float64)
     step, zero = torch.tensor(1.3, dtype=torch.float64), torch.zeros_like(residual)
-    slope = loss.envelope_slope(residual, step)
+    slope = loss.envelope_slope(residual, zero, step)
     prox = residual - step * slope
     grid = torch.linspace(-3, 3, 60_001, dtype=torch.float64)[:, None]
     costs = loss(grid, 0 * grid) + (grid - residual).square() / (2 * step)
     assert_close(prox, grid[costs.argmin(0), 0], 1e-4)
-    moved = residual + 1e-7 - step * loss.envelope_slope(residual + 1e-7, step)
-    assert_close(loss.prox_derivative(residual, step).expand(40), (moved - prox) / 1e-7, 1e-6)
+    moved = residual + 1e-7 - step * loss.envelope_slope(residual + 1e-7, zero, step)
+    assert_close(
+        loss.prox_derivative(residual, zero, step, slope).expand(40), (moved - prox) / 1e-7, 1e-6
+    )
 
     conjugate = (slope * grid - loss(grid, 0 * grid)).amax(0)
     elsewhere = residual.flip(0)
     expected = loss(elsewhere, zero) + conjugate - slope * elsewhere
-    assert_close(loss.fenchel_young(elsewhere, slope), expected, 1e-6)
+    assert_close(loss.fenchel_young(elsewhere, zero, slope), expected, 1e-6)
 
 
 def test_a_change_in_the_check_loss_survives_an_outlier():

@@ -117,7 +117,7 @@ def test_a_batch_equals_a_loop_and_keeps_its_type(make_norm, dtype):
 
 @every_norm
 def test_restriction_is_the_norm_with_zeros_elsewhere(make_norm):
-    norm, columns, v = make_norm(P), torch.tensor([0, 2, 3, 7, 10]), draw(7)
+    norm, columns, v = make_norm(P).for_shape([P]), torch.tensor([0, 2, 3, 7, 10]), draw(7)
     padded = torch.zeros_like(v).index_copy_(0, columns, v[columns])
     assert float(norm.restrict(columns)(v[columns])) == pytest.approx(float(norm(padded)))
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import torchstruct as ts
-from torchstruct.model.data import Data
 from torchstruct.solvers import folding
 from torchstruct.solvers.certificate import certify, gap_scale
 from torchstruct.solvers.problem import Point
@@ -104,14 +103,15 @@ def test_tall_data_with_ties_and_a_rare_column(loss, make_norm, form):
 def test_the_gap_bounds_the_shortfall_of_any_point(loss, make_norm, form):
     X, y = regression()
     model = compose(loss, make_norm(12), form)
-    best, fit, (objective, level) = optimum(model, X, y), model.fit(X, y), model._parts()
-    formulation = objective.formulate(Data.of(X, y, None, torch.Size()), level.expand(1, 8, 1))
+    best, fit, terms = optimum(model, X, y), model.fit(X, y), model._terms()
+    objective, data = model._pose(terms, torch.Size(), X, y, None)
+    formulation = objective.formulate(data, terms[0].level.expand(1, 8, 1))
     problem = formulation.problem
     intercept = fit.intercept + formulation.centre[0, 0] @ fit.coef - formulation.offset[0, 0]
     noise = torch.tensor(np.random.default_rng(0).normal(size=(1, 8, 13)))
     coef = torch.cat([fit.coef, intercept]) + noise * torch.logspace(-7, 0, 8)[:, None]
     residual = problem.design.predict(coef) - problem.target
-    solution = certify(problem, Point(coef, loss.envelope_slope(residual, torch.tensor(0.01))))
+    solution = certify(problem, Point(coef, loss.envelope_slope(residual, 0, torch.tensor(0.01))))
     bound = solution.gap * gap_scale(problem, solution.objective)
     assert (solution.objective - best >= -1e-9).all()
     assert (solution.objective - best <= bound + 1e-9).all()

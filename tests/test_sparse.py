@@ -156,7 +156,7 @@ def designs(X, weights, **options):
     """The results of `design_of` for the sparse and the dense X."""
     weights = torch.tensor(weights / weights.sum(-1, keepdims=True))[:, None]
     usable = torch.arange(X.shape[1]) != 9
-    matrices = (Data.of(given, X[:, 0], None, torch.Size()).X for given in (sp.csc_array(X), X))
+    matrices = (Data.of(given, X[:, 0], None, {}).X for given in (sp.csc_array(X), X))
     return [design_of(matrix, weights, usable=usable, **options) for matrix in matrices]
 
 
@@ -281,7 +281,7 @@ import sys, warnings, torch, torchstruct as ts
 assert "scipy" not in sys.modules
 import scipy.sparse as sp
 from torchstruct.model.data import Data
-X = Data.of(sp.eye_array(600), torch.ones(600), None, torch.Size()).X
+X = Data.of(sp.eye_array(600), torch.ones(600), None, {}).X
 filters, weights = warnings.filters[:], torch.ones(1, 1, 600).double() / 600
 design = ts.design.design_of(X, weights, intercept=True, standardize=True, usable=weights > 0)[0]
 design.gram()

@@ -1,25 +1,63 @@
 """Structured high-dimensional estimation: any loss with any atomic norm, certified optimal."""
 
 from torchstruct import monitoring, optim
-from torchstruct.losses import SIR, Check, Loss, Squared
+from torchstruct.losses import (
+    SIR,
+    Check,
+    Huber,
+    Logistic,
+    Loss,
+    SIRLinear,
+    Squared,
+    TruncatedSquared,
+)
 from torchstruct.model import CrossValidation, Fit, Model, Path
-from torchstruct.norms import L1, GroupL2, KSupport, Norm
-from torchstruct.solvers.loop import ConvergenceWarning
+from torchstruct.norms import (
+    L1,
+    L2,
+    OWL,
+    Atomic,
+    Fused,
+    FusedSparse,
+    GroupL2,
+    KSupport,
+    NonNegative,
+    Norm,
+    Nuclear,
+    OverlappingGroups,
+    Ridge,
+    Sparse,
+)
+from torchstruct.numerics.acceleration import ConvergenceWarning
 
 __all__ = [
     "L1",
+    "L2",
+    "OWL",
     "SIR",
+    "Atomic",
     "Check",
     "ConvergenceWarning",
     "CrossValidation",
     "Fit",
+    "Fused",
+    "FusedSparse",
     "GroupL2",
+    "Huber",
     "KSupport",
+    "Logistic",
     "Loss",
     "Model",
+    "NonNegative",
     "Norm",
+    "Nuclear",
+    "OverlappingGroups",
     "Path",
+    "Ridge",
+    "SIRLinear",
+    "Sparse",
     "Squared",
+    "TruncatedSquared",
     "monitoring",
     "optim",
 ]

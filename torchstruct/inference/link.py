@@ -12,7 +12,7 @@ from torchstruct.numerics.quantiles import row_count, typical_size, weighted_qua
 from torchstruct.numerics.tensors import TINY, for_autograd, member
 from torchstruct.solvers.choice import solve
 from torchstruct.solvers.loop import Control
-from torchstruct.solvers.problem import Problem
+from torchstruct.solvers.problem import Problem, Term
 
 _SEGMENTS = 32
 _LEAST_ROWS = 5
@@ -117,7 +117,7 @@ def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor
     )
     norm = L1(nn.functional.pad(torch.ones_like(knots[2:]), (1, 0)))
     levels = index.new_tensor(_STRENGTHS)[None, :, None]
-    problem = Problem.of(design, target, Check(0.5), norm, False, levels)
+    problem = Problem.of(design, target, Check(0.5), Term(norm, False, levels))
     blocks = solve(problem, Control(tol=1e-6))
     coef = torch.cat([block.point(design.width).coef for block in blocks], 1)
     residual = design.predict(coef) - target

@@ -17,6 +17,7 @@ class Check(Loss):
     tensor([0.9000, 0.1000])
     """
 
+    certified = of_residual = True
     slopes: tuple[float, float]
 
     def __init__(self, tau: float = 0.5) -> None:
@@ -32,6 +33,10 @@ class Check(Loss):
         """The quantile level."""
         return -self.slopes[0]
 
+    @property
+    def linear_beyond(self) -> float:
+        return 0.0
+
     def extra_repr(self) -> str:
         return f"tau={self.tau:g}"
 
@@ -42,19 +47,19 @@ class Check(Loss):
     def best_constant(self, target: Tensor, weights: Tensor) -> Tensor:
         return weighted_quantile(target, weights, self.tau)
 
-    def balanced_dual(self, residual: Tensor, weights: Tensor) -> Tensor:
-        tied = residual == 0
-        dual = (residual > 0).to(residual) - self.tau
+    def balanced_dual(self, prediction: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+        tied = prediction == target
+        dual = (prediction > target).to(target) - self.tau
         shortfall = -inner(weights, dual) / inner(weights, tied).clamp_min(TINY)
         return dual + tied * shortfall.clamp(0, 1)
 
-    def envelope_slope(self, residual: Tensor, step: Tensor) -> Tensor:
-        return (residual / step).clamp_(*self.slopes)
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+        return ((point - target) / step).clamp_(*self.slopes)
 
-    def prox_derivative(self, residual: Tensor, step: Tensor) -> Tensor:
-        unclipped = residual / step
-        return (unclipped.clamp(*self.slopes) != unclipped).to(residual)
-
-    def fenchel_young(self, residual: Tensor, dual: Tensor) -> Tensor:
+    def prox_derivative(self, point: Tensor, target: Tensor, step: Tensor, slope: Tensor) -> Tensor:
         below, above = self.slopes
+        return ((slope == below) | (slope == above)).to(slope)
+
+    def fenchel_young(self, prediction: Tensor, target: Tensor, dual: Tensor) -> Tensor:
+        (below, above), residual = self.slopes, prediction - target
         return residual * torch.where(residual > 0, above - dual, below - dual)

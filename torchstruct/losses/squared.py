@@ -1,5 +1,6 @@
 """The squared loss."""
 
+import torch
 from torch import Tensor
 
 from torchstruct.losses.base import Loss
@@ -13,24 +14,31 @@ class Squared(Loss):
     tensor([0.5000, 2.0000])
     """
 
-    quadratic = True
+    certified = of_residual = quadratic = True
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         return (prediction - target).square() / 2
 
+    def derivative(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return prediction - target
+
+    def curvature(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return torch.ones_like(prediction - target)
+
     def best_constant(self, target: Tensor, weights: Tensor) -> Tensor:
-        # The second pass makes the mean of equal values exact.
-        mean = inner(weights, target)
-        return mean + inner(weights, target - mean)
+        return weighted_mean(target, weights)
 
-    def balanced_dual(self, residual: Tensor, weights: Tensor) -> Tensor:
-        return residual
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+        return (point - target) / (1 + step)
 
-    def envelope_slope(self, residual: Tensor, step: Tensor) -> Tensor:
-        return residual / (1 + step)
-
-    def prox_derivative(self, residual: Tensor, step: Tensor) -> Tensor:
+    def prox_derivative(self, point: Tensor, target: Tensor, step: Tensor, slope: Tensor) -> Tensor:
         return (1 + step).reciprocal()
 
-    def fenchel_young(self, residual: Tensor, dual: Tensor) -> Tensor:
-        return self.forward(residual, dual)
+    def fenchel_young(self, prediction: Tensor, target: Tensor, dual: Tensor) -> Tensor:
+        return self.forward(prediction - target, dual)
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean under weights that sum to 1. The second pass makes that of equal values exact."""
+    mean = inner(weights, values)
+    return mean + inner(weights, values - mean)

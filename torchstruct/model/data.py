@@ -27,15 +27,15 @@ class Data:
     names: tuple[Any, ...] | None
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any, level_shape: torch.Size) -> "Data":
-        """Check the inputs. `level_shape` is the batch shape of the strength or radius."""
-        matrix = as_matrix(X).detach()
-        response = as_rows(y, "y", matrix).detach()
-        weights = as_weights(sample_weight, matrix).detach()
-        extent = response.amax(-1) - response.amin(-1)
+    def of(cls, X: Any, y: Any, sample_weight: Any, level_shapes: dict[str, torch.Size]) -> "Data":
+        """Check the inputs. `level_shapes` are the batch shapes of the strength and the radius."""
+        matrix = as_matrix(X)
+        response = as_rows(y, "y", matrix)
+        weights = as_weights(sample_weight, matrix)
+        extent = (response.amax(-1) - response.amin(-1)).detach()
         require((extent == 0) | (extent > 1 / _LARGEST), extent, "y's range", "0 or above 1e-150")
         shapes = {"X": matrix.shape[:-2], "y": response.shape[:-1]}
-        shapes |= {"sample_weight": weights.shape[:-1], "the strength or radius": level_shape}
+        shapes |= {"sample_weight": weights.shape[:-1]} | level_shapes
         batch = broadcast_batches(shapes)
         return cls(
             matrix.with_batch_axis()
@@ -55,6 +55,13 @@ class Data:
     def dtype(self) -> torch.dtype:
         """The type of the results."""
         return torch.float32 if self.X.dtype == torch.float32 else torch.float64
+
+    @property
+    def requires_grad(self) -> bool:
+        return any(getattr(part, "requires_grad", False) for part in (self.X, self.y, self.weights))
+
+    def detach(self) -> "Data":
+        return replace(self, X=self.X.detach(), y=self.y.detach(), weights=self.weights.detach())
 
     def member(self, index: int) -> "Data":
         X = self.X if isinstance(self.X, SparseMatrix) else member(self.X, index)

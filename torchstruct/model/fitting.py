@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -11,7 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torchstruct.inference.link import LinkSample
 from torchstruct.model.data import Data
-from torchstruct.model.formulation import Estimates, Formulation, Objective
+from torchstruct.model.diagnostics import refuse_separation, warn_unless_isotropic
+from torchstruct.model.formulation import Formulation, Objective
+from torchstruct.model.gradients import tracked_estimates
 from torchstruct.model.grids import default_levels, radius_at
 from torchstruct.model.results import Fit, Origin, Path
 from torchstruct.model.tuning import CrossValidation
@@ -19,23 +21,25 @@ from torchstruct.monitoring.progress import Monitor, Progress, Reporter
 from torchstruct.solvers.certificate import Solution
 from torchstruct.solvers.choice import check_solver, solve
 from torchstruct.solvers.loop import Control, warn_if_unconverged
-from torchstruct.solvers.problem import Point
+from torchstruct.solvers.problem import Point, join
 from torchstruct.solvers.working_sets import Block
 
 
-class Fitting:
-    """Checks the options, and owns the progress bar while it is entered."""
+class Options(NamedTuple):
+    """The arguments of `fit` that are about solving, and whether the results carry gradients."""
 
-    def __init__(
-        self,
-        model: str,
-        objective: Objective,
-        data: Data,
-        tol: float | None,
-        solver: str | type | None,
-        max_iter: int | None,
-        monitor: Monitor | None,
-    ) -> None:
+    tol: float | None
+    solver: str | type | None
+    max_iter: int | None
+    monitor: Monitor | None
+    tracked: bool
+
+
+class Fitting:
+    """Checks the options. While entered, it owns the progress bar and turns autograd off."""
+
+    def __init__(self, model: str, objective: Objective, data: Data, options: Options) -> None:
+        tol, solver, max_iter, monitor, tracked = options
         if tol is None:
             tol = 1e-4 if data.dtype == torch.float32 else 1e-6
         if not 0 < tol < 1:
@@ -44,33 +48,40 @@ class Fitting:
             raise ValueError(f"max_iter must be a positive whole number, but is {max_iter!r}")
         self.solver = solver.__name__.lower() if isinstance(solver, type) else solver
         check_solver(self.solver, objective.loss)
-        self.objective, self.data, self.control = (
+        self.objective, self.data, self.tracked = (
             objective,
-            data,
-            Control(tol, max_iter and int(max_iter)),
+            data.detach(),
+            data if tracked else None,
         )
+        self.control = Control(tol, max_iter and int(max_iter))
         self.reporter = Reporter(monitor)
-        interpolates = objective.loss.slopes is not None
-        rows = data.X.shape[1]
-        self.origin = Origin(model, rows, data.names, tol, objective.constrained, interpolates)
+        # Autograd refuses the tensors of inference mode, which is otherwise the faster.
+        self._mode = torch.no_grad() if tracked else torch.inference_mode()
+        self.origin = Origin(model, data.X.shape[1], data.names, tol, objective.loss)
+        with torch.no_grad():
+            objective.check_norms(data.y.new_empty(data.X.shape[-1]))
 
     def __enter__(self) -> Self:
+        self._mode.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._mode.__exit__(None, None, None)
         self.reporter.close()
 
     def fit(self, levels: Tensor) -> Fit:
-        """Fit at the given strength or radius of each member."""
-        return self._single(self.objective.formulate(self.data), self._expand(levels[:, None]))[0]
+        """Fit at the given strength or radius of each member, of shape (batch, 1)."""
+        return self._single(self._formulate(), self._expand(levels))
 
     def tuned(self, validation: CrossValidation) -> Fit:
         """Fit each member at the strength that cross-validation picks, or at that fit's radius."""
-        members = (self.data.member(index) for index in range(self.data.batch))
+        formulation, start = self._formulate(), None
         arguments = self.control, self.solver, self.reporter
-        curves = [validation.curve(self.objective, member, *arguments) for member in members]
+        curves = [
+            validation.curve(self.objective.member(i), self.data.member(i), *arguments)
+            for i in range(self.data.batch)
+        ]
         strengths, losses, best = zip(*curves, strict=True)
-        formulation, start = self.objective.formulate(self.data), None
         levels = torch.stack(best)[:, None, None]
         if self.objective.constrained:
             levels, start = radius_at(formulation, levels, self.control)
@@ -78,36 +89,55 @@ class Fitting:
             self._unflatten(pad_sequence(list(part), True, torch.nan)).to(self.data.dtype)
             for part in (strengths, losses)
         )
-        path = self._single(formulation, levels, start)
-        return path.fit_at(0, cv_strengths=strengths_tried, cv_losses=losses_seen)
+        return self._single(
+            formulation, levels, start, cv_strengths=strengths_tried, cv_losses=losses_seen
+        )
 
     def path(self, given: Tensor | None) -> Path:
         """Fit at the given levels of each member, or at the default ones."""
-        formulation = self.objective.formulate(self.data)
+        formulation = self._formulate()
         if given is None:
             levels, start = default_levels(formulation, self.control)
         else:
             levels, start = self._expand(given), None
-        levels, order = levels.sort(dim=1, descending=not self.objective.constrained, stable=True)
-        blocks = solve(formulation.at(levels), self.control, self.solver, start)
+        ordered, order = levels.detach().sort(
+            dim=1, descending=not self.objective.constrained, stable=True
+        )
+        blocks = solve(formulation.at(ordered), self.control, self.solver, start)
         blocks = self._reported(blocks, levels.shape[1]) if self.reporter.active else blocks
-        return self._gather(formulation, blocks, order[..., 0])
+        return self._gather(formulation, blocks, levels, order[..., 0])
+
+    def _formulate(self) -> Formulation:
+        formulation = self.objective.formulate(self.data)
+        if self.objective.loss.linear:
+            warn_unless_isotropic(self.objective.loss, formulation.design)
+        return formulation
+
+    def _tracking(self) -> torch.set_grad_enabled:
+        return torch.set_grad_enabled(self.tracked is not None)
 
     def _expand(self, levels: Tensor) -> Tensor:
-        return levels.detach().to(self.data.y)[..., None].expand(self.data.batch, -1, 1)
+        with self._tracking():
+            return levels.to(self.data.y)[..., None].expand(self.data.batch, -1, 1)
 
     def _unflatten(self, values: Tensor) -> Tensor:
         return values.reshape(*self.data.batch_shape, *values.shape[1:])
 
-    def _single(self, formulation: Formulation, levels: Tensor, start: Point | None = None) -> Path:
+    def _single(
+        self, formulation: Formulation, levels: Tensor, start: Point | None = None, **curve: Tensor
+    ) -> Fit:
         steps, control = count(), self.control
 
         def report(solution: Solution) -> None:
-            self.reporter.report(_progress("fit", next(steps), solution, levels))
+            self.reporter.report(_progress("fit", next(steps), solution, levels.detach()))
 
         control = replace(control, report=report) if self.reporter.active else control
-        blocks = solve(formulation.at(levels), control, self.solver, start)
-        return self._gather(formulation, blocks, torch.zeros_like(levels[..., 0], dtype=torch.long))
+        blocks = solve(formulation.at(levels.detach()), control, self.solver, start)
+        path = self._gather(
+            formulation, blocks, levels, torch.zeros_like(levels[..., 0], dtype=torch.long)
+        )
+        with self._tracking():
+            return path.fit_at(0, **curve)
 
     def _reported(self, blocks: Iterator[Block], total: int) -> Iterator[Block]:
         steps = count()
@@ -117,43 +147,70 @@ class Fitting:
                 self.reporter.report(_progress("path", next(steps), solution, levels), total)
             yield block
 
-    def _gather(self, formulation: Formulation, blocks: Iterator[Block], order: Tensor) -> Path:
+    def _gather(
+        self, formulation: Formulation, blocks: Iterator[Block], levels: Tensor, order: Tensor
+    ) -> Path:
         """Write each block to the places in `order`, so that the coefficients exist only once."""
-        data, done = self.data, 0
+        data, loss, done, points = self.data, self.objective.loss, 0, []
         with torch.inference_mode(False):  # Spares the largest result a copy in `for_autograd`.
             coef = torch.zeros(
                 *order.shape, data.X.shape[-1], dtype=data.dtype, device=order.device
             )
-        scalars = formulation.offset.new_empty(*order.shape, 4)
+        scalars = formulation.offset.new_empty(*order.shape, 3)
         members = torch.arange(data.batch, device=order.device)[:, None]
         for block in blocks:
             places = order[:, done : done + block.length]
             done += places.shape[1]
-            estimates: Estimates = formulation.estimates(block)
-            scalars[members, places] = torch.cat([block.levels, *estimates[1:]], -1)
-            if block.columns is None:
-                coef[members, places] = estimates.coef
+            columns, slopes, *others = formulation.estimates(block)
+            scalars[members, places] = torch.cat(others, -1)
+            if columns is None:
+                coef[members, places] = slopes
             else:
-                coef[members[..., None], places[..., None], block.columns] = estimates.coef
-        levels, intercept, objective, gap = self._unflatten(scalars).unbind(-1)
+                coef[members[..., None], places[..., None], columns] = slopes
+            if self.tracked is not None:
+                points.append(block.point(formulation.problem.design.width))
+        if loss.classifies:
+            refuse_separation(formulation.at(block.levels), block, self.control.tol)
+        intercept, objective, gap = scalars.split(1, -1)
         warn_if_unconverged(gap, self.control.tol, "fit", self._advice())
         sample = None
-        if self.objective.loss.single_index:
-            flat = scalars[..., 1:2]
-            sample = LinkSample(data.X, data.y, data.weights, coef, flat, data.batch_shape)
-        return Path(
-            self.origin,
-            levels.to(data.dtype),
-            sample,
-            coef=self._unflatten(coef),
-            intercept=intercept.to(data.dtype),
-            objective=objective.to(data.dtype),
-            gap=gap,
-        )
+        if loss.single_index:
+            sample = LinkSample(data.X, data.y, data.weights, coef, intercept, data.batch_shape)
+        with self._tracking():
+            if self.tracked is not None:
+                point = Point(*(part[members, order.argsort()] for part in join(points, 1)))
+                moving = tracked_estimates(self.objective, self.tracked, formulation, levels, point)
+                pairs = zip((coef, intercept, objective), moving, strict=True)
+                coef, intercept, objective = (
+                    value + (x - x.detach()).to(value) for value, x in pairs
+                )
+            return Path(
+                self.origin,
+                sample,
+                coef=self._unflatten(coef),
+                stationarity=self._unflatten(gap[..., 0]),
+                **self._scalars(levels, intercept=intercept, objective=objective),
+            )
+
+    def _scalars(self, levels: Tensor, **others: Tensor) -> dict[str, Tensor]:
+        """The levels under their names, and these others, as the results hold them."""
+        terms = [(self.objective.constrained, levels)]
+        if (fixed := self.objective.fixed) is not None:
+            terms.append((fixed.constrained, fixed.levels.expand_as(levels)))
+        named = {
+            "radii" if constrained else "strengths": own.detach().clone()
+            for constrained, own in terms
+        }
+        return {
+            name: self._unflatten(x[..., 0]).to(self.data.dtype)
+            for name, x in (named | others).items()
+        }
 
     def _advice(self) -> str:
         if self.solver is not None or self.control.max_iter is not None:
             return "Raise max_iter or tol, or leave solver and max_iter at their defaults."
+        if not self.objective.loss.certified:
+            return "Check that the loss is smooth and convex and has a minimum, or raise tol."
         if self.data.dtype == torch.float32:
             return "Pass X as float64, or raise tol."
         return (

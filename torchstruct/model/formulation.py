@@ -6,19 +6,23 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchstruct.design import design_of
+from torchstruct.design import Design, design_of
 from torchstruct.losses import Loss
+from torchstruct.losses.base import Features
 from torchstruct.model.data import Data
+from torchstruct.model.diagnostics import check_own_loss
 from torchstruct.norms import Norm
 from torchstruct.numerics.tensors import EPSILON, inner
 from torchstruct.solvers.certificate import gap_scale
-from torchstruct.solvers.problem import Problem
+from torchstruct.solvers.problem import Problem, Term
 from torchstruct.solvers.working_sets import Block
 
 
 class Estimates(NamedTuple):
     """A block of solutions in the user's units, each of shape (batch, levels, ·)."""
 
+    #: The columns that `coef` is for, or None for all.
+    columns: Tensor | None
     coef: Tensor
     intercept: Tensor
     objective: Tensor
@@ -27,31 +31,67 @@ class Estimates(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """What a model minimises, apart from the data and the strength or radius."""
+    """What a model minimises, apart from the data and the strength or radius that can vary."""
 
     loss: Loss
     norm: Norm
     constrained: bool
     intercept: bool
     standardize: bool
+    #: The other term, with a level of shape (batch, 1, 1), if there is a penalty and a ball.
+    fixed: Term | None = None
+
+    def member(self, index: int) -> "Objective":
+        return replace(self, fixed=self.fixed and self.fixed.member(index))
+
+    def terms(self, levels: Tensor, width: int) -> list[Term]:
+        """The terms for this many columns."""
+        terms = [Term(self.norm, self.constrained, levels), *filter(None, [self.fixed])]
+        return [term._replace(norm=term.norm.for_shape((width,))) for term in terms]
+
+    def learn(self, data: Data, features: Features) -> tuple[Loss, Tensor]:
+        """The loss with what it learns from the rows of positive weight, and every row's target."""
+        prepared = self.loss.prepare(data.y[:, 0], data.weights[:, 0], features)
+        return prepared.loss.mapped(lambda learnt: learnt[:, None]), prepared(data.y[:, 0])[:, None]
+
+    def design(self, data: Data) -> tuple[Design, Tensor, Tensor]:
+        """The design, the columns' centres, and the coefficients' units."""
+        shares, like = (
+            data.weights / data.weights.sum(-1, keepdim=True),
+            data.y.new_empty(data.X.shape[-1]),
+        )
+        weights = [term.norm.column_weights(like) for term in self.terms(like, len(like))]
+        design, centre, multiplier = design_of(
+            data.X,
+            shares,
+            intercept=self.intercept,
+            standardize=self.standardize,
+            usable=torch.stack(weights).isfinite().all(0),
+        )
+        # A norm that relates columns can move the coefficient of one that is switched off.
+        return design, centre, multiplier.where(multiplier > 0, 1)
+
+    def check_norms(self, like: Tensor) -> None:
+        """Raise if a norm does not fit the columns, or is not the norm that it claims to be."""
+        for term in self.terms(like, len(like)):
+            term.norm.verify(like)
 
     def formulate(self, data: Data, levels: Tensor | None = None) -> "Formulation":
         """The problem at `levels`, of shape (batch, levels, 1); at 0 if they are not known yet."""
-        shares = data.weights / data.weights.sum(-1, keepdim=True)
-        usable = self.norm.column_weights(shares.new_empty(data.X.shape[-1])).isfinite()
-        design, centre, multiplier = design_of(
-            data.X, shares, intercept=self.intercept, standardize=self.standardize, usable=usable
+        design, centre, units = self.design(data)
+        loss, target = self.learn(data, design)
+        zero = torch.zeros_like(target[..., :1])
+        constant = loss.best_constant(target, design.weights) if self.intercept else zero
+        offset, constant = (constant, zero) if loss.of_residual else (zero, constant)
+        levels = target.new_zeros(data.batch, 1, 1) if levels is None else levels
+        term, *fixed = (
+            t._replace(levels=t.levels.detach()) for t in self.terms(levels, data.X.shape[-1])
         )
-        to_target = self.loss.prepare(data.y[:, 0], data.weights[:, 0], design.column_sums)
-        target = to_target(data.y[:, 0])[:, None]
-        offset = torch.zeros_like(target[..., :1])
-        if self.intercept:
-            offset = self.loss.best_constant(target, shares)
-        levels = shares.new_zeros(data.batch, 1, 1) if levels is None else levels
-        problem = Problem.of(
-            design, target - offset, self.loss, self.norm, self.constrained, levels
-        )
-        return Formulation(problem, centre, multiplier, offset, data.dtype)
+        problem = Problem.of(design, target - offset, loss, term, constant, *fixed)
+        if not loss.certified:
+            check_own_loss(problem)
+        problem = problem if loss.linear else problem.lifted()
+        return Formulation(problem, design, centre, units, offset, data.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +99,10 @@ class Formulation:
     """A problem, with the centring and scaling that lead back to the user's units."""
 
     problem: Problem
+    #: The design of the user's columns, whatever variables the problem has.
+    design: Design
     centre: Tensor
-    multiplier: Tensor
+    units: Tensor
     offset: Tensor
     dtype: torch.dtype
 
@@ -69,18 +111,31 @@ class Formulation:
         return replace(self.problem, levels=levels, constrained=constrained)
 
     def estimates(self, block: Block) -> Estimates:
-        """The block's solutions, with coefficients for the block's columns alone."""
+        """The block's solutions."""
+        lifting = self.problem.lifting
+        if lifting is not None:
+            solution = block.solution._replace(coef=block.point(self.problem.design.width).coef)
+            block = Block(block.levels, None, solution)
         solved, columns = block.solution, slice(None) if block.columns is None else block.columns
-        centre, multiplier = self.centre[..., columns], self.multiplier[..., columns]
-        coef = (solved.coef[..., :-1] * multiplier).to(self.dtype)
+        centre, units = self.centre[..., columns], self.units[..., columns]
+        slopes = solved.coef[..., :-1] if lifting is None else lifting.agreed(solved.coef[..., :-1])
+        coef = (slopes * units).to(self.dtype)
         shift, level = inner(centre, coef), solved.coef[..., -1:]
         intercept = self.offset + (level - shift)
         noise = 4 * EPSILON * (self.offset.abs() + inner(centre.abs(), coef.abs()))
         intercept = intercept.where(intercept.abs() > noise, 0).to(self.dtype)
-        estimates = Estimates(coef, intercept, solved.objective, solved.gap)
+        estimates = Estimates(block.columns, coef, intercept, solved.objective, solved.gap)
+        if self.problem.loss.linear:  # No intercept is identified, and rounding costs its own size.
+            return estimates._replace(
+                intercept=0 * intercept.abs(), gap=solved.gap + torch.finfo(self.dtype).eps
+            )
         if self.dtype == torch.float64 and (noise <= 1e-12 * self.problem.spread).all():
             return estimates
-        slopes = (coef / multiplier).where(multiplier > 0, 0)
+        slopes = (
+            coef / units
+            if lifting is None
+            else lifting.moved_to(solved.coef[..., :-1], coef / units)
+        )
         rounded = torch.cat([slopes, (intercept - self.offset) + shift], -1)
         return self._charged_for_rounding(estimates, block, rounded)
 

@@ -12,19 +12,21 @@ from torchstruct.solvers.threshold import largest_strength
 _LENGTH = 100
 
 
-def top_strength(formulation: Formulation) -> tuple[Tensor, Point]:
+def top_strength(formulation: Formulation) -> tuple[Tensor, Point | None]:
     """The largest useful strength, or 1 where no column helps at all, and the solution there."""
     strength, start = largest_strength(formulation.problem)
     return strength.where(strength > 0, 1), start
 
 
-def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, Point]:
+def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, Point | None]:
     """Strengths down to 1% of the largest, or 0.01% for tall data; or radii spanning those fits."""
     problem = formulation.problem
     top, start = top_strength(formulation)
     steps = torch.linspace(0, 1, _LENGTH, dtype=top.dtype, device=top.device)[:, None]
-    tall = (problem.design.weights > 0).sum(-1, keepdim=True) >= problem.design.width
+    tall = (formulation.design.weights > 0).sum(-1, keepdim=True) >= formulation.design.width
     depth = torch.full_like(top, 1e-4).where(tall, 1e-2)
+    if not problem.column_weights().any():  # A ridge alone starts far from the fits that matter.
+        depth = depth / 100
     if not problem.constrained:
         return top * depth**steps, start
     # That fit may just interpolate, and no relative gap is reachable at the very radius that does.

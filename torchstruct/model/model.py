@@ -8,18 +8,20 @@ from torch import Tensor, nn
 from torchstruct.design import linear_combination
 from torchstruct.losses import Loss
 from torchstruct.model.data import Data, as_matrix, flatten_batch
-from torchstruct.model.fitting import Fitting
+from torchstruct.model.fitting import Fitting, Options
 from torchstruct.model.formulation import Objective
 from torchstruct.model.results import Fit, Path
+from torchstruct.model.terms import Stated, read_terms
 from torchstruct.model.tuning import CrossValidation
 from torchstruct.monitoring.progress import Monitor
-from torchstruct.norms import L1, Ball, Norm, Scaled, Sum
+from torchstruct.norms import Ball, Norm
 from torchstruct.norms.base import as_level
 from torchstruct.numerics.tensors import as_tensor, inner
+from torchstruct.solvers.problem import Term
 
 
 class Model(nn.Module):
-    """Minimise Σ wᵢ loss(⟨xᵢ, coef⟩ + intercept, yᵢ) / Σ wᵢ, plus a penalty or within a ball.
+    """Minimise Σ wᵢ loss(⟨xᵢ, coef⟩ + intercept, yᵢ) / Σ wᵢ, plus a penalty, within a set.
 
     A norm with no factor (or a constraint with no radius) has it chosen by cross-validation, as
     does any norm when `tune` is `"cv"` or a `CrossValidation`. With `standardize`, the norm sees
@@ -44,17 +46,14 @@ class Model(nn.Module):
         super().__init__()
         if not isinstance(loss, Loss):
             raise TypeError(f"loss must be a loss, such as Squared(), but is {loss!r}")
-        if not isinstance(penalty, Norm | None):
-            hint = "pass a ball as constraint=" if isinstance(penalty, Ball) else "try 0.1 * L1()"
-            raise TypeError(f"penalty must be a norm, but is {penalty!r}; {hint}")
-        if not isinstance(constraint, Ball | Norm | None):
-            raise TypeError(f"constraint must be a norm or `norm <= radius`, but is {constraint!r}")
-        if penalty is not None and constraint is not None:
-            raise ValueError("a model takes a penalty or a constraint, not both")
+        terms = read_terms(loss, penalty, constraint)
         if not (tune is None or tune == "cv" or isinstance(tune, CrossValidation)):
             raise ValueError(f'tune must be None, "cv" or a CrossValidation, but is {tune!r}')
-        if tune is not None and penalty is None and constraint is None:
-            raise ValueError("tune needs a penalty or a constraint")
+        self.adjustable = terms[0].adjustable and (penalty, constraint) != (None, None)
+        if tune is not None and not self.adjustable:
+            raise ValueError("tune needs a penalty or a constraint with a radius")
+        if tune is not None and loss.linear and terms[0].constrained:
+            raise ValueError(f"a radius only rescales the fit of {loss}, so it cannot be tuned")
         self.loss, self.penalty, self.constraint = loss, penalty, constraint
         self.intercept, self.standardize, self.tune = intercept, standardize, tune
 
@@ -69,27 +68,38 @@ class Model(nn.Module):
         changed = [f"{k}={v!r}" for k, d in defaults.items() if (v := getattr(self, k)) != d]
         return f"Model({', '.join([repr(self.loss), *changed])})"
 
-    def _parts(self) -> tuple[Objective, Tensor | None]:
-        """The objective, and the strength or radius if the model states one."""
-        term = self.penalty if self.constraint is None else self.constraint
-        norm: Norm
-        level: Tensor | None
-        if term is None:
-            norm, level = L1(), as_level(0, "strength")
-        elif isinstance(term, Ball):
-            norm, level = term.norm, term.radius
-        elif self.constraint is None and isinstance(term, Scaled):
-            norm, level = term.norm, term.factor
-        elif self.constraint is None and isinstance(term, Sum) and term.has_factor:
-            norm, level = term, as_level(1, "strength")
-        else:
-            norm, level = term, None
-        if isinstance(norm, Scaled) and norm.factor.ndim > 0:
-            raise ValueError("a constraint's factor must be one number; batch the radius instead")
-        constrained = self.constraint is not None
-        return Objective(self.loss, norm, constrained, self.intercept, self.standardize), level
+    def _terms(self, radius_varies: bool | None = None) -> list[Stated]:
+        """The terms, starting with the one whose level can vary: by default, one left unstated."""
+        terms = read_terms(self.loss, self.penalty, self.constraint)
+        if radius_varies is None:
+            radius_varies = terms[-1].level is None
+        return terms[::-1] if radius_varies else terms
 
-    @torch.inference_mode()
+    def _pose(
+        self, terms: list[Stated], shape: torch.Size, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Objective, Data]:
+        """The objective and the checked data, given the batch shape of the first term's levels."""
+        (first, *others), fixed = terms, None
+        shapes = {"the radius" if first.constrained else "the strength": shape}
+        for norm, constrained, level in others:
+            name = "radius" if constrained else "strength"
+            if level is None:
+                raise ValueError(f"only one level can vary, so {self} needs a stated {name}")
+            shapes[f"the {name}"], fixed = level.shape, Term(norm, constrained, level)
+        data = Data.of(X, y, sample_weight, shapes)
+        if fixed is not None:
+            levels = flatten_batch(fixed.levels.to(data.y), data.batch_shape, 0)
+            fixed = fixed._replace(levels=levels[:, None, None])
+        options = self.intercept, self.standardize, fixed
+        return Objective(self.loss, first.norm, first.constrained, *options), data
+
+    def _tracks(self, data: Data, levels: Tensor | None) -> bool:
+        """Whether the results should carry gradients."""
+        smooth = self.loss.slopes is None and not self.loss.linear
+        tensors = [*self.parameters(), *self.buffers(), *([] if levels is None else [levels])]
+        wanted = data.requires_grad or any(tensor.requires_grad for tensor in tensors)
+        return smooth and wanted and torch.is_grad_enabled()
+
     def fit(
         self,
         X: Any,
@@ -106,16 +116,19 @@ class Model(nn.Module):
         default the fastest method that applies is used. `max_iter` limits the steps of an
         iterative method. `monitor` is called with a `Progress` as the work goes on.
         """
-        objective, level = self._parts()
-        level = level if self.tune is None else None
-        data = Data.of(X, y, sample_weight, torch.Size() if level is None else level.shape)
-        with Fitting(repr(self), objective, data, tol, solver, max_iter, monitor) as fitting:
+        terms = self._terms()
+        level = terms[0].level if self.tune is None else None
+        objective, data = self._pose(
+            terms, torch.Size() if level is None else level.shape, X, y, sample_weight
+        )
+        level = None if level is None else flatten_batch(level, data.batch_shape, 0)[:, None]
+        options = Options(tol, solver, max_iter, monitor, self._tracks(data, level))
+        with Fitting(repr(self), objective, data, options) as fitting:
             if level is not None:
-                return fitting.fit(flatten_batch(level, data.batch_shape, 0))
+                return fitting.fit(level)
             given = isinstance(self.tune, CrossValidation)
             return fitting.tuned(self.tune if given else CrossValidation())  # type: ignore[arg-type]
 
-    @torch.inference_mode()
     def path(
         self,
         X: Any,
@@ -134,22 +147,28 @@ class Model(nn.Module):
         By default there are 100, from the fit with no coefficients to a dense one. The other
         arguments are those of `fit`.
         """
-        objective, _ = self._parts()
-        if self.penalty is None and self.constraint is None:
-            raise ValueError("a path needs a penalty or a constraint")
+        if not self.adjustable:
+            raise ValueError("a path needs a penalty or a constraint with a radius")
+        terms = self._terms(None if strengths is None and radii is None else strengths is None)
         name, given, other = "strengths", strengths, radii
-        if objective.constrained:
+        if terms[0].constrained:
             name, given, other = "radii", radii, strengths
         if other is not None:
-            raise ValueError(f"the path of {self} takes {name}=")
+            raise ValueError(f"the path of {self} takes {name}=, and not the other too")
         levels = None if given is None else as_level(given, name)
         if levels is not None and (levels.ndim == 0 or levels.shape[-1] == 0):
             raise ValueError(f"{name} must be a non-empty list, but is {given!r}")
-        data = Data.of(X, y, sample_weight, torch.Size() if levels is None else levels.shape[:-1])
-        with Fitting(repr(self), objective, data, tol, solver, max_iter, monitor) as fitting:
-            return fitting.path(
-                None if levels is None else flatten_batch(levels, data.batch_shape, 1)
+        if levels is None and self.loss.linear and terms[0].constrained:
+            raise ValueError(
+                f"a radius only rescales the fit of {self.loss}, so it has no default path"
             )
+        objective, data = self._pose(
+            terms, torch.Size() if levels is None else levels.shape[:-1], X, y, sample_weight
+        )
+        levels = None if levels is None else flatten_batch(levels, data.batch_shape, 1)
+        options = Options(tol, solver, max_iter, monitor, self._tracks(data, levels))
+        with Fitting(repr(self), objective, data, options) as fitting:
+            return fitting.path(levels)
 
     def objective(
         self,
@@ -164,28 +183,29 @@ class Model(nn.Module):
 
         A constraint adds nothing. A penalty with no factor needs `strength`, as in `fit.strength`.
         """
-        objective, level = self._parts()
-        level = level if strength is None else as_level(strength, "strength")
-        if level is None and not objective.constrained:
+        term = self._terms(radius_varies=False)[0]
+        level = term.level if strength is None else as_level(strength, "strength")
+        if level is None and not term.constrained:
             raise ValueError("the penalty has no factor, so pass strength=, such as fit.strength")
         matrix, coef = as_matrix(X), as_tensor(coef, "coef")
         if coef.shape[-1:] != matrix.shape[-1:]:
             raise ValueError(f"coef has shape {tuple(coef.shape)}, for {matrix.shape[-1]} columns")
-        data = Data.of(matrix, y, sample_weight, torch.Size())
+        objective, data = self._pose([term], torch.Size(), matrix, y, sample_weight)
         with torch.no_grad():
-            formulation = objective.formulate(data)
-        design = formulation.problem.design
+            design, _, units = objective.design(data.detach())
+            loss, target = objective.learn(data.detach(), design)
 
         def unflattened(values: Tensor) -> Tensor:
             return values.expand(data.batch, 1, -1).reshape(*data.batch_shape, -1)
 
-        target = unflattened(formulation.problem.target + formulation.offset)
         exact = coef.to(target)
         prediction = linear_combination(matrix, exact[..., None, :])[..., 0, :]
         prediction = prediction + as_tensor(intercept, "intercept").to(target)[..., None]
-        value = inner(unflattened(design.weights), self.loss(prediction, target))[..., 0]
-        if level is not None and not objective.constrained:
-            multiplier = unflattened(formulation.multiplier)
-            scales = multiplier.reciprocal().where(multiplier > 0, 1)
-            value = value + level.to(value) * objective.norm(exact * scales)
+        losses = loss.mapped(unflattened)(prediction, unflattened(target))
+        value = inner(unflattened(design.weights), losses)[..., 0]
+        if level is not None and self.penalty is not None:
+            gauges = [summand for summand in term.norm.summands() if not summand.traits.cone]
+            value = value + level.to(value) * sum(
+                gauge(exact / unflattened(units)) for gauge in gauges
+            )
         return value.to(data.dtype)

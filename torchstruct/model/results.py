@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from torchstruct.design import Matrix, linear_combination, submatrix
 from torchstruct.inference.link import Link, LinkSample
+from torchstruct.losses import Loss
 from torchstruct.model.data import as_matrix, broadcast_batches, column_names
 from torchstruct.model.summary import describe_fit, describe_path
 from torchstruct.numerics.tensors import EPSILON, for_autograd
@@ -24,16 +25,15 @@ class Origin:
     rows: int
     names: tuple[Any, ...] | None
     tol: float
-    constrained: bool
-    #: The loss is piecewise linear, so the fit passes exactly through some rows.
-    interpolates: bool
+    #: The loss's kind and its map to y's scale.
+    loss: Loss
 
 
 class _Result(nn.Module, ABC):
     coef: Tensor
     intercept: Tensor
     objective: Tensor
-    gap: Tensor
+    stationarity: Tensor
 
     def __init__(self, origin: Origin, **tensors: Tensor | None) -> None:
         super().__init__()
@@ -42,9 +42,14 @@ class _Result(nn.Module, ABC):
             self.register_buffer(name, None if tensor is None else for_autograd(tensor))
 
     @property
+    def gap(self) -> Tensor:
+        """The proven bound on the objective's relative excess, or NaN if the loss allows none."""
+        return self.stationarity if self.origin.loss.certified else self.stationarity * torch.nan
+
+    @property
     def converged(self) -> Tensor:
-        """Whether the certified gap is within the tolerance."""
-        return self.gap <= self.origin.tol
+        """Whether the gap, or failing that the stationarity, is within the tolerance."""
+        return self.stationarity <= self.origin.tol
 
     @property
     def direction(self) -> Tensor:
@@ -59,13 +64,13 @@ class _Result(nn.Module, ABC):
         """Predictions on y's scale."""
         matrix = self._matrix(X)
         linear = self._combine(matrix, self.coef, self.intercept)
-        if self.origin.interpolates:  # A quantile of exactly 0 must not come back as rounding.
+        if self.origin.loss.slopes:  # A quantile of exactly 0 must not come back as rounding.
             used = self.coef.reshape(-1, matrix.shape[-1]).any(0).nonzero()[:, 0]
             columns = submatrix(matrix.detach(), used.to(matrix.device)).abs()
             sizes = self._combine(columns, self.coef[..., used].abs(), self.intercept.abs())
             rounding = (2 * torch.finfo(linear.dtype).eps + 64 * EPSILON) * sizes
             return linear - linear.detach().where(linear.abs() <= rounding, 0)
-        return self._through_link(linear)
+        return self._through_link(self.origin.loss.response(linear))
 
     def linear_predictor(self, X: Any) -> Tensor:
         """X @ coef + intercept."""
@@ -104,8 +109,8 @@ def _linear(X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
 class Fit(_Result):
     """A fitted model. Every attribute has the batch axes first.
 
-    `gap` bounds the objective's relative distance from the optimum. Of `strength` and `radius`,
-    the one that does not apply is None. After cross-validation, `cv_strengths` and `cv_losses`
+    `gap` bounds the objective's relative distance from the optimum. A `strength` or `radius`
+    that does not apply is None. After cross-validation, `cv_strengths` and `cv_losses`
     hold the curve. A single-index fit has a `link`.
     """
 
@@ -114,18 +119,8 @@ class Fit(_Result):
     cv_strengths: Tensor | None
     cv_losses: Tensor | None
 
-    def __init__(
-        self,
-        origin: Origin,
-        level: Tensor,
-        link: Link | None = None,
-        cv_strengths: Tensor | None = None,
-        cv_losses: Tensor | None = None,
-        **estimates: Tensor,
-    ) -> None:
-        strength, radius = (None, level) if origin.constrained else (level, None)
-        curve = {"cv_strengths": cv_strengths, "cv_losses": cv_losses}
-        super().__init__(origin, strength=strength, radius=radius, **curve, **estimates)
+    def __init__(self, origin: Origin, link: Link | None, **tensors: Tensor | None) -> None:
+        super().__init__(origin, **{"cv_strengths": None, "cv_losses": None} | tensors)
         self.link = link
 
     def __repr__(self) -> str:
@@ -144,11 +139,8 @@ class Path(_Result):
     strengths: Tensor | None
     radii: Tensor | None
 
-    def __init__(
-        self, origin: Origin, levels: Tensor, sample: LinkSample | None, **estimates: Tensor
-    ) -> None:
-        strengths, radii = (None, levels) if origin.constrained else (levels, None)
-        super().__init__(origin, strengths=strengths, radii=radii, **estimates)
+    def __init__(self, origin: Origin, sample: LinkSample | None, **tensors: Tensor) -> None:
+        super().__init__(origin, **{"strengths": None, "radii": None} | tensors)
         # Links cost more than the path itself, so each is estimated when it is asked for.
         self.sample = sample
 
@@ -163,16 +155,15 @@ class Path(_Result):
 
     def fit_at(self, index: int, **curve: Tensor) -> Fit:
         """The fit at one level, with a cross-validation curve if that chose it."""
-        levels = self.radii if self.strengths is None else self.strengths
-        assert levels is not None
         return Fit(
             self.origin,
-            levels[..., index],
             None if self.sample is None else self.sample.link(index),
+            strength=None if self.strengths is None else self.strengths[..., index],
+            radius=None if self.radii is None else self.radii[..., index],
             coef=self.coef[..., index, :].clone(),
             intercept=self.intercept[..., index],
             objective=self.objective[..., index],
-            gap=self.gap[..., index],
+            stationarity=self.stationarity[..., index],
             **curve,
         )
 

@@ -13,8 +13,10 @@ _LISTED = 10
 def describe_fit(fit: "Fit") -> str:
     """The model, its certificate, and its largest coefficients."""
     lines = {"data": _data(fit, fit.gap)}
-    name, level = ("radius", fit.radius) if fit.strength is None else ("strength", fit.strength)
-    lines[name] = _span(level) + ("" if fit.cv_losses is None else ", by cross-validation")
+    levels = {"strength": fit.strength, "radius": fit.radius}
+    lines |= {name: _span(level) for name, level in levels.items() if level is not None}
+    if fit.cv_losses is not None:
+        lines["tuning"] = "by cross-validation"
     lines |= _certificate(fit) | {"intercept": _span(fit.intercept)}
     text = _table(f"Fit of {fit.origin.model}", list(lines.items()))
     if fit.coef.ndim > 1 or not fit.coef.any():
@@ -23,16 +25,15 @@ def describe_fit(fit: "Fit") -> str:
     largest = fit.coef.abs().topk(min(count, _LISTED)).indices.tolist()
     names = [f"x{j}" if fit.origin.names is None else str(fit.origin.names[j]) for j in largest]
     title = "Coefficients" if count <= _LISTED else f"Largest {_LISTED} coefficients"
-    values = [(name, f"{fit.coef[j]: .6g}") for name, j in zip(names, largest, strict=True)]
+    values = [(name, f"{fit.coef[j].item(): .6g}") for name, j in zip(names, largest, strict=True)]
     return f"{text}\n{_table(title, values)}"
 
 
 def describe_path(path: "Path") -> str:
     """The model, and the range of its levels and certificates."""
-    name, levels = (
-        ("radii", path.radii) if path.strengths is None else ("strengths", path.strengths)
-    )
-    lines = {"data": _data(path, path.gap[..., 0]), name: f"{len(path)}, {_span(levels)}"}
+    lines = {"data": _data(path, path.gap[..., 0])}
+    levels = {"strengths": path.strengths, "radii": path.radii}
+    lines |= {name: f"{len(path)}, {_span(x)}" for name, x in levels.items() if x is not None}
     return _table(f"Path of {path.origin.model}", list((lines | _certificate(path)).items()))
 
 
@@ -45,16 +46,16 @@ def _certificate(result: "Fit | Path") -> dict[str, str]:
     missed, total = int((~result.converged).sum()), result.gap.numel()
     status = "converged" if missed == 0 else "NOT converged"
     status += f" in {missed} of {total}" if missed and total > 1 else ""
+    measure = "gap" if result.origin.loss.certified else "stationarity"
     return {
         "objective": _span(result.objective),
-        "gap": f"{float(result.gap.max()):.1e}, {status} at tol={result.origin.tol:g}",
+        measure: f"{float(result.stationarity.max()):.1e}, {status} at tol={result.origin.tol:g}",
         "non-zeros": _span(result.coef.count_nonzero(-1)),
     }
 
 
-def _span(values: Tensor | None) -> str:
-    assert values is not None
-    low, high = float(values.min()), float(values.max())
+def _span(values: Tensor) -> str:
+    low, high = values.min().item(), values.max().item()
     return f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
 
 

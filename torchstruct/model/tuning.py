@@ -61,11 +61,17 @@ class CrossValidation:
         elif int(self.folds) < 2:
             raise ValueError(f"folds must be at least 2, but is {self.folds}")
 
-    def held_out(self, used: Tensor) -> Tensor:
-        """Which of the `used` rows each fold holds out, of shape (folds, n)."""
+    def held_out(self, used: Tensor, classes: Tensor | None = None) -> Tensor:
+        """Which of the `used` rows each fold holds out, of shape (folds, n).
+
+        Random folds get equal shares of each of the `classes`.
+        """
         rows = used.nonzero()[:, 0].cpu().numpy()
         if isinstance(self.folds, Integral):
-            labels = np.random.default_rng(self.seed).permutation(len(rows)) % int(self.folds)
+            labels = np.random.default_rng(self.seed).permutation(len(rows))
+            if classes is not None:
+                labels = np.lexsort([labels, classes.cpu().numpy()[rows]]).argsort()
+            labels %= int(self.folds)
         elif len(self.folds) == len(used):
             labels = as_labels(as_labels(self.folds, "folds", "row")[rows], "folds", "row")
         else:
@@ -83,14 +89,17 @@ class CrossValidation:
         self, objective: Objective, data: Data, control: Control, solver: str | None, to: Reporter
     ) -> Curve:
         """Walk down the strengths of one data set, all folds at once, until the loss has turned."""
-        held = self.held_out(data.weights[0, 0] > 0)[:, None]
+        classes = data.y[0, 0] if objective.loss.classifies else None
+        held = self.held_out(data.weights[0, 0] > 0, classes)[:, None]
         objective = replace(objective, constrained=False)
         strengths, searched = _grid(objective, data)
         training = replace(data, weights=data.weights * ~held, batch_shape=held.shape[:1])
         levels = strengths[None, :, None].expand(len(held), -1, 1)
         problem = objective.formulate(training, levels).problem
-        testing = data.weights * held / data.weights.sum()
-        baseline = float(inner(testing, problem.loss(levels.new_zeros(()), problem.target)).sum())
+        ties = problem.design.rows - held.shape[-1]
+        testing = torch.nn.functional.pad(data.weights * held / data.weights.sum(), (0, ties))
+        null = problem.constant.expand(-1, -1, problem.design.rows)
+        baseline = float(inner(testing, problem.loss(null, problem.target)).sum())
         tie = 1e-9 * float(problem.null_size.mean())
         crowded = float((training.weights > 0).sum()) / len(held) / 2
         trials: list[_Trial] = []
@@ -121,7 +130,10 @@ def _grid(objective: Objective, data: Data) -> tuple[Tensor, int]:
     """
     whole = objective.formulate(data)
     top, problem = top_strength(whole)[0].flatten(), whole.problem
-    reach = (problem.design.sizes / problem.column_weights()).flatten()
+    sizes, (profile, *_) = problem.design.sizes[..., :-1], problem.profiles
+    reach = sizes / profile.weights(sizes)
+    if profile.ridge is not None and not reach.isfinite().any():
+        reach = sizes.square() / profile.ridge
     reach = reach[reach.isfinite() & (reach > 0)]
     decades = min(math.log10(reach.max() / reach.min()), 15) if len(reach) else 0
     steps = torch.arange(round((decades + _DEEPEST) * _PER_DECADE), device=top.device).to(top)
@@ -142,5 +154,5 @@ def _trials(
 
 def _excess(fold: Problem, coef: Tensor, weights: Tensor) -> Tensor:
     prediction = fold.design.predict(coef)
-    change = fold.loss.change(torch.zeros_like(prediction), prediction, fold.target)
+    change = fold.loss.change(fold.constant.expand_as(prediction), prediction, fold.target)
     return inner(weights, change).flatten()

@@ -1,94 +1,161 @@
 """What every norm offers, and the scaled norms and balls that any norm gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from torchstruct.norms.jacobian import Jacobian, RankOne
-from torchstruct.numerics.roots import decreasing_root
+from torchstruct.norms.jacobian import Jacobian, LinearMap, RankOne, by_differences
+from torchstruct.norms.profile import Profile, Traits
+from torchstruct.numerics.roots import decreasing_root, upper_bound
 from torchstruct.numerics.tensors import as_tensor, inner, matching, require
 
 Number = float | Tensor
 
 
-class Norm(nn.Module, ABC):
-    """A norm R of the last axis that ignores the signs of the entries.
+class Expansion(NamedTuple):
+    """A norm as the least `norm(c)` over latent vectors c with `expand(c)` = θ."""
 
-    `step` broadcasts against `v` and may differ between entries: `prox` minimises
-    R(x) + Σ (xⱼ − vⱼ)² / (2 stepⱼ), and `project` measures distance in the same way.
+    norm: "Norm"
+    #: The length of c.
+    width: int
+    expand: LinearMap
+    #: The transpose of `expand`.
+    pull_back: LinearMap
+    #: A latent vector that expands to θ, or as near to it as any does.
+    preimage: LinearMap
+
+
+class Norm(nn.Module, ABC):
+    """A norm R of the last axis. Your own needs `forward`, `dual` and `prox`.
+
+    `prox` minimises R(x) + Σ (xⱼ − vⱼ)² / (2 stepⱼ), and `project` measures distance in the same
+    way. `step` broadcasts against `v`, and is constant within each block that `pooled` averages,
+    unless the norm's traits allow uneven steps.
     """
 
     __array_ufunc__ = None  # Makes `numpy_scalar * norm` reach __rmul__.
+
+    def __init__(self) -> None:
+        super().__init__()
+        kind = type(self)
+        for public, internal in (("prox", "shrink"), ("dual", "scores")):
+            if all(getattr(kind, name) is getattr(Norm, name) for name in (public, internal)):
+                raise TypeError(
+                    f"{kind.__name__} lacks {public}; a norm needs forward, dual and prox"
+                )
 
     @abstractmethod
     def forward(self, coef: Tensor) -> Tensor:
         """R(coef)."""
 
-    @abstractmethod
-    def shrink(self, v: Tensor, step: Number) -> Tensor:
-        """The prox, without checks or care for autograd."""
-
-    @abstractmethod
-    def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
-        """The derivative of `prox` in `v`."""
-
-    @abstractmethod
-    def scores(self, v: Tensor) -> Tensor:
-        """How strongly the correlations `v` pull on each column: above 1, it wants to enter."""
-
-    @abstractmethod
-    def restrict(self, columns: Tensor) -> "Norm":
-        """The norm on these columns, with the others held at 0."""
+    def dual(self, v: Tensor) -> Tensor:
+        """The largest ⟨v, x⟩ over R(x) ≤ 1: the least step at which the prox of `v` is 0."""
+        return self.scores(v).amax(-1)
 
     def prox(self, v: Tensor, step: Number = 1.0) -> Tensor:
         """The proximal point of `v`, with exact zeros. It is differentiable in `v`."""
-        step = _non_negative(step, v, "step")
+        step = self._checked_step(step, v)
         with torch.no_grad():
             point = self.shrink(v, step)
         return _with_derivative(point, v, lambda: self.jacobian(v.detach(), step))
 
-    def dual(self, v: Tensor) -> Tensor:
-        """The largest ⟨v, x⟩ over R(x) ≤ 1."""
-        return self.scores(v).amax(-1)
-
-    def column_weights(self, like: Tensor) -> Tensor:
-        """R of each unit vector: 0 for an unpenalised column, infinite for one held at 0.
-
-        The result has the width, type and device of `like`; a width that does not fit is an error.
-        """
-        return like.new_ones(like.shape[-1])
-
-    @property
-    def separable(self) -> bool:
-        """Whether R is the sum of the magnitudes times `column_weights`."""
-        return False
-
     def project(self, v: Tensor, radius: Number = 1.0, step: Number = 1.0) -> Tensor:
         """The nearest point to `v` with R ≤ radius. Each vector may have its own radius."""
-        radius, step = _non_negative(radius, v, "radius"), _non_negative(step, v, "step")
+        radius, step = _non_negative(radius, v, "radius"), self._checked_step(step, v)
         if radius.shape[-1:] != (1,):
             radius = radius[..., None]
         radius = broadcast_number(radius, v[..., :1])
         fixed = v.detach().expand(*radius.shape[:-1], v.shape[-1])
-        multiplier = self.multiplier(fixed, radius, step)
-        point = self.shrink(fixed, multiplier * step)
+        with torch.no_grad():
+            multiplier = self.multiplier(fixed, radius, step)
+            point = self.shrink(fixed, multiplier * step)
         return _with_derivative(point, v, lambda: self.ball_jacobian(fixed, multiplier, step))
+
+    def on(self, columns: Any) -> "Norm":
+        """The norm of these columns (indices, a slice or a mask), with the others unpenalised."""
+        from torchstruct.norms.subset import OnColumns
+
+        return OnColumns(self, columns)
+
+    def _checked_step(self, step: Number, v: Tensor) -> Tensor:
+        step = _non_negative(step, v, "step")
+        if not (is_uniform(step) or self.traits.uneven_steps or step.allclose(self.pooled(step))):
+            raise ValueError(f"{self} takes one step for all the entries that it couples")
+        return step
+
+    # The rest is for solvers and optimizers. It has defaults that suit any norm.
+
+    @property
+    def traits(self) -> Traits:
+        return Traits()
+
+    def profile(self, like: Tensor) -> Profile:
+        """It has the width, type and device of `like`; a width that does not fit is an error."""
+        return Profile(coupled=like.new_ones(like.shape[-1]))
+
+    def column_weights(self, like: Tensor) -> Tensor:
+        """The profile's weights: 0 for an unpenalised column, infinite for one held at 0."""
+        return self.profile(like).weights(like)
+
+    def for_shape(self, shape: Sequence[int]) -> "Norm":
+        """The norm as it acts on a parameter of this shape, flattened row-major."""
+        return self
+
+    def verify(self, like: Tensor) -> None:
+        """Raise if this is not a norm of `like`'s width, since the certificate trusts it."""
+        for name in ("weights", "factor"):  # An optimizer may have moved them.
+            if isinstance(values := getattr(self, name, None), Tensor) and values.requires_grad:
+                require(values >= 0, values, f"the {name} of {self}", "non-negative")
+        if type(self).shrink is Norm.shrink:
+            _require_consistent(self, like)
+
+    def summands(self) -> list["Norm"]:
+        """The terms whose sum this is."""
+        return [self]
+
+    def expansion(self, like: Tensor) -> Expansion | None:
+        """The norm as a simpler one of latent variables, if it has that form."""
+        return None
+
+    def pooled(self, values: Tensor) -> Tensor:
+        """Each entry's mean over the block of entries that the norm couples it to."""
+        return values.mean(-1, keepdim=True).expand_as(values)
+
+    def shrink(self, v: Tensor, step: Number) -> Tensor:
+        """The prox, without checks or care for autograd."""
+        return self.prox(*with_one_step(v, step))
+
+    def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
+        """The derivative of `prox` in `v`."""
+        step = matching(step, v)
+        return by_differences(
+            lambda moved: self.shrink(moved, step), *torch.broadcast_tensors(v, step)
+        )
+
+    def scores(self, v: Tensor) -> Tensor:
+        """How strongly the correlations `v` pull on each column: above 1, it wants to enter."""
+        return self.dual(v)[..., None].expand_as(v)
+
+    def restrict(self, columns: Tensor) -> "Norm":
+        """The norm on these ascending columns, with the others held at 0."""
+        raise TypeError(f"{self} cannot be restricted to some of its columns")
 
     def multiplier(
         self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
     ) -> Tensor:
         """The least m with R(prox(v, m · step)) ≤ radius. Both keep the last axis."""
         weights = self.column_weights(v)
-        # Twice the triangle inequality's bound on the dual norm, where the prox is 0.
-        upper = 2 * (v.abs() / step / weights).where(weights > 0, 0).sum(-1, keepdim=True)
-        at_zero = self(v.where(weights.isfinite(), 0))[..., None] - radius
 
         def excess(multiplier: Tensor) -> Tensor:
             return self(self.shrink(v, multiplier * step))[..., None] - radius
 
+        # Twice the triangle inequality's bound on the dual norm, where a true norm's prox is 0.
+        upper = 2 * (v.abs() / step / weights.where(weights > 0, 1)).sum(-1, keepdim=True)
+        at_zero = excess(torch.zeros_like(upper))
+        upper = upper_bound(excess, upper.where(at_zero > 0, 0))
         return decreasing_root(excess, at_zero.where(radius > 0, 0), upper, guess).where(
             radius > 0, upper
         )
@@ -101,6 +168,11 @@ class Norm(nn.Module, ABC):
         size = inner(shrinkage / step, outward)
         normal = RankOne((-outward / size).where(size > 0, 0), outward / step)
         return Jacobian(jacobian.diagonal, (*jacobian.terms, normal))
+
+    def extreme_point(self, v: Tensor) -> Tensor:
+        """The unit ball's point of largest ⟨v, x⟩: the last that the prox leaves of `v`."""
+        point = self.shrink(v, (1 - 1e-8) * self.dual(v)[..., None])
+        return per_weight(point, self(point)[..., None])
 
     def __mul__(self, factor: Number) -> "Scaled":
         return Scaled(factor, self)
@@ -127,34 +199,65 @@ class Scaled(Norm):
     def __init__(self, factor: Number, norm: Norm) -> None:
         super().__init__()
         factor = as_level(factor, "a norm's factor")
-        if isinstance(norm, Scaled):
+        # A product of learnt factors would go stale at the optimizer's next step.
+        if isinstance(norm, Scaled) and not (factor.requires_grad or norm.factor.requires_grad):
             factor, norm = factor * norm.factor, norm.norm
-        self.register_buffer("factor", factor)
+        hold(self, "factor", factor)
         self.norm: Norm = norm
 
     def __repr__(self) -> str:
-        from torchstruct.norms.sum import Sum
-
-        inside = f"({self.norm})" if isinstance(self.norm, Sum) else self.norm
+        inside = f"({self.norm})" if len(self.norm.summands()) > 1 else self.norm
         return f"{describe(self.factor)} * {inside}"
 
     def _factor(self, like: Tensor) -> Tensor:
         return matching(self.factor, like)[..., None]
 
+    def _around(self, norm: Norm) -> Norm:
+        return self if norm is self.norm else Scaled(self.factor, norm)
+
     def forward(self, coef: Tensor) -> Tensor:
         return weighted(matching(self.factor, coef), self.norm(coef))
+
+    def dual(self, v: Tensor) -> Tensor:
+        return per_weight(self.norm.dual(v), matching(self.factor, v))
+
+    def verify(self, like: Tensor) -> None:
+        super().verify(like)
+        self.norm.verify(like)
+
+    def on(self, columns: Any) -> Norm:
+        return self._around(self.norm.on(columns))
+
+    @property
+    def traits(self) -> Traits:
+        return self.norm.traits
+
+    def profile(self, like: Tensor) -> Profile:
+        inside = self.norm.profile(like)
+        scaled = inside.map(lambda weights: times_weight(self._factor(like), weights))
+        return scaled._replace(cone=inside.cone, groups=inside.groups)
+
+    def for_shape(self, shape: Sequence[int]) -> Norm:
+        return self._around(self.norm.for_shape(shape))
+
+    def summands(self) -> list[Norm]:
+        return [self._around(term) for term in self.norm.summands()]
+
+    def expansion(self, like: Tensor) -> Expansion | None:
+        inside = self.norm.expansion(like)
+        return inside and inside._replace(norm=Scaled(self.factor, inside.norm))
+
+    def pooled(self, values: Tensor) -> Tensor:
+        return self.norm.pooled(values)
 
     def shrink(self, v: Tensor, step: Number) -> Tensor:
         return self.norm.shrink(v, step * self._factor(v))
 
     def jacobian(self, v: Tensor, step: Number = 1.0) -> Jacobian:
-        return self.norm.jacobian(v, step * self._factor(v))
+        return self.norm.jacobian(v, step * self._factor(v).detach())
 
     def scores(self, v: Tensor) -> Tensor:
         return per_weight(self.norm.scores(v), self._factor(v))
-
-    def dual(self, v: Tensor) -> Tensor:
-        return per_weight(self.norm.dual(v), matching(self.factor, v))
 
     def multiplier(
         self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
@@ -166,14 +269,7 @@ class Scaled(Norm):
         return (multiplier / factor).where(factor > 0, 0)
 
     def restrict(self, columns: Tensor) -> Norm:
-        return Scaled(self.factor, self.norm.restrict(columns))
-
-    def column_weights(self, like: Tensor) -> Tensor:
-        return times_weight(self._factor(like), self.norm.column_weights(like))
-
-    @property
-    def separable(self) -> bool:
-        return self.norm.separable
+        return self._around(self.norm.restrict(columns))
 
 
 class Ball(nn.Module):
@@ -184,7 +280,7 @@ class Ball(nn.Module):
     def __init__(self, norm: Norm, radius: Number) -> None:
         super().__init__()
         self.norm = norm
-        self.register_buffer("radius", as_level(radius, "a radius"))
+        hold(self, "radius", as_level(radius, "a radius"))
 
     def __repr__(self) -> str:
         return f"{self.norm} <= {describe(self.radius)}"
@@ -200,27 +296,68 @@ def _non_negative(value: Number, like: Tensor, name: str) -> Tensor:
     return value
 
 
+def _require_consistent(norm: Norm, like: Tensor) -> None:
+    """Test a user's `forward`, `dual` and `prox` against each other."""
+    name, width = type(norm).__name__, like.shape[-1]
+    v = torch.arange(1, 2 * width + 1, device=like.device).to(like).square().sin().view(2, 1, width)
+    size = norm.dual(v)
+    if size.shape != v.shape[:-1] or norm(v).shape != v.shape[:-1]:
+        raise ValueError(f"{name}.forward and dual must reduce the last axis, and only that")
+    step = size[..., None] / 2
+    point = norm.prox(v, step)
+    slope = (v - point) / step
+    errors = norm.dual(slope) - 1, inner(slope, point)[..., 0] / norm(point) - 1
+    if not all((error.abs() <= 1e-6).all() for error in errors):
+        raise ValueError(
+            f"{name}'s forward, dual and prox disagree: on the last axis, with x = prox(v, t) ≠ 0 "
+            "and s = (v − x) / t, dual(s) must be 1 and ⟨s, x⟩ must be forward(x)"
+        )
+
+
 def _with_derivative(point: Tensor, v: Tensor, jacobian: Callable[[], Jacobian]) -> Tensor:
     """Give autograd the exact derivative, which it cannot find through a search or a kernel."""
     if not (v.requires_grad and torch.is_grad_enabled()):
         return point
-    return point + jacobian()(v - v.detach())
+    with torch.no_grad():
+        derivative = jacobian()
+    return point + derivative(v - v.detach())
+
+
+def hold(module: nn.Module, name: str, values: Tensor | None) -> None:
+    """Keep a tensor, as a parameter if it is one, so that an optimizer can learn it."""
+    if isinstance(values, nn.Parameter):
+        module.register_parameter(name, values)
+    else:
+        module.register_buffer(name, values)
+
+
+def as_parameter(value: Any, name: str) -> Tensor:
+    """A float64 copy; or the tensor itself if it is being learnt, so that updates show."""
+    tensor = as_tensor(value, name)
+    return tensor if tensor.requires_grad else tensor.to(torch.float64, copy=True)
 
 
 def as_level(value: Any, name: str) -> Tensor:
-    """Strengths or radii as a float64 tensor."""
-    level = as_tensor(value, name).to(torch.float64, copy=True)
+    """Strengths or radii as a tensor."""
+    level = as_parameter(value, name)
     require(level.isfinite() & (level >= 0), level, name, "finite and non-negative")
     return level
 
 
 def as_weights(value: Any, name: str) -> Tensor:
-    """A norm's weights as a float64 vector. They may be 0 or infinite."""
-    weights = as_tensor(value, name).to(torch.float64, copy=True)
+    """A norm's weights as a vector. They may be 0 or infinite."""
+    weights = as_parameter(value, name)
     if weights.ndim != 1:
         raise ValueError(f"{name} must be a vector, but has shape {tuple(weights.shape)}")
     require(weights >= 0, weights, name, "non-negative", "position")
     return weights
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number."""
+    if not (value >= least and value % 1 == 0):
+        raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}")
+    return int(value)
 
 
 def check_width(like: Tensor, expected: int, what: str) -> None:
@@ -232,6 +369,17 @@ def check_width(like: Tensor, expected: int, what: str) -> None:
 def broadcast_number(value: Number, like: Tensor) -> Tensor:
     """`value` with the type and device of `like`, broadcast against it."""
     return torch.broadcast_tensors(matching(value, like), like)[0]
+
+
+def is_uniform(step: Number) -> bool:
+    """Whether the step's shape gives one value to each vector."""
+    return not isinstance(step, Tensor) or step.ndim == 0 or step.shape[-1] == 1
+
+
+def with_one_step(v: Tensor, step: Number) -> tuple[Tensor, Tensor]:
+    """`v` and each vector's one step, broadcast together. The step keeps the last axis."""
+    v, steps = torch.broadcast_tensors(v, matching(step, v))
+    return v, steps[..., :1]
 
 
 def weighted(weights: Tensor, sizes: Tensor) -> Tensor:

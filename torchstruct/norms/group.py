@@ -1,5 +1,7 @@
 """The group norm."""
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,16 @@ from torchstruct.norms.base import (
     as_weights,
     broadcast_number,
     check_width,
+    hold,
+    is_uniform,
     per_weight,
     times_weight,
     weighted,
 )
+from torchstruct.norms.deferred import Deferred
 from torchstruct.norms.jacobian import Jacobian, RankOne, segment_sums
 from torchstruct.norms.l1 import l1_multiplier
+from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
 from torchstruct.numerics.tensors import as_labels, from_host, host_rows, matching, to_host
 
 
@@ -42,7 +48,15 @@ class GroupL2(Norm):
         if len(weights) != count:
             raise ValueError(f"there are {len(weights)} weights, but {count} groups")
         self.register_buffer("groups", index)
-        self.register_buffer("weights", weights)
+        hold(self, "weights", weights)
+
+    @staticmethod
+    def along(axis: int) -> Norm:
+        """For an optimizer: one group for each index of a parameter along `axis`.
+
+        For the weight of a linear or convolutional layer, 0 groups by output and 1 by input.
+        """
+        return _Along(axis)
 
     def extra_repr(self) -> str:
         return f"{len(self.weights)} groups"
@@ -61,9 +75,17 @@ class GroupL2(Norm):
             return squares.sqrt()
         return squares.where(squares != 0, 1).sqrt().where(squares != 0, 0)  # A finite slope at 0.
 
-    def column_weights(self, like: Tensor) -> Tensor:
+    @property
+    def traits(self) -> Traits:
+        return ENTRYWISE
+
+    def profile(self, like: Tensor) -> Profile:
         check_width(like, len(self.groups), "group labels")
-        return self._spread(matching(self.weights, like))
+        weights = self._spread(matching(self.weights, like))
+        return Profile(coupled=weights, groups=self.groups.to(like.device) + 1)
+
+    def pooled(self, values: Tensor) -> Tensor:
+        return self._spread(self._sums(values) / self._sums(values.new_ones(values.shape[-1])))
 
     def forward(self, coef: Tensor) -> Tensor:
         return weighted(matching(self.weights, coef), self._lengths(coef)).sum(-1)
@@ -74,10 +96,18 @@ class GroupL2(Norm):
     def scores(self, v: Tensor) -> Tensor:
         return self._spread(per_weight(self._lengths(v), matching(self.weights, v)))
 
+    def _group_steps(self, step: Number) -> Number | None:
+        """Each group's step, or None if the columns of some group differ."""
+        if not isinstance(step, Tensor) or is_uniform(step):
+            return step
+        shared = step.new_empty(*step.shape[:-1], len(self.weights))
+        shared.scatter_(-1, self.groups.to(step.device).expand_as(step), step)
+        return shared if torch.equal(self._spread(shared), step) else None
+
     def _shrunk_lengths(self, v: Tensor, step: Number) -> tuple[Tensor, Tensor]:
         """For each column, its group's length r after the prox, and its threshold t."""
-        if _is_uniform(step):
-            thresholds = times_weight(step, matching(self.weights, v))
+        if (shared := self._group_steps(step)) is not None:
+            thresholds = times_weight(shared, matching(self.weights, v))
             lengths = (self._lengths(v) - thresholds).clamp_min(0)
             return self._spread(lengths), self._spread(thresholds)
         from torchstruct.norms.group_kernel import shrunk_lengths
@@ -105,11 +135,11 @@ class GroupL2(Norm):
     def multiplier(
         self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
     ) -> Tensor:
-        if not _is_uniform(step):
+        if (shared := self._group_steps(step)) is None:
             return super().multiplier(v, radius, step, guess)
         lengths = self._lengths(v)
         return l1_multiplier(
-            lengths, matching(self.weights, v), radius, broadcast_number(step, lengths)
+            lengths, matching(self.weights, v), radius, broadcast_number(shared, lengths)
         )
 
     def restrict(self, columns: Tensor) -> Norm:
@@ -117,5 +147,19 @@ class GroupL2(Norm):
         return GroupL2(groups, self.weights[kept])
 
 
-def _is_uniform(step: Number) -> bool:
-    return not isinstance(step, Tensor) or step.ndim == 0 or step.shape[-1] == 1
+class _Along(Deferred):
+    def __init__(self, axis: int) -> None:
+        super().__init__()
+        self.axis = operator.index(axis)
+
+    def __repr__(self) -> str:
+        return f"GroupL2.along({self.axis})"
+
+    @property
+    def traits(self) -> Traits:
+        return ENTRYWISE
+
+    def for_shape(self, shape: Sequence[int]) -> Norm:
+        if not -len(shape) <= self.axis < len(shape):
+            raise ValueError(f"{self} does not fit a parameter of shape {tuple(shape)}")
+        return GroupL2(np.broadcast_to(np.indices(shape, sparse=True)[self.axis], shape).flatten())

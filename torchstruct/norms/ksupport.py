@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Norm, Number, broadcast_number, per_weight
+from torchstruct.norms.base import Norm, Number, as_count, broadcast_number, per_weight
 from torchstruct.norms.jacobian import Jacobian, RankOne
+from torchstruct.norms.profile import ENTRYWISE, Traits
 from torchstruct.numerics.tensors import from_host, host_rows, inner
 
 
@@ -19,12 +20,14 @@ class KSupport(Norm):
 
     def __init__(self, k: int) -> None:
         super().__init__()
-        if k != int(k) or k < 1:
-            raise ValueError(f"k must be a whole number of at least 1, but is {k!r}")
-        self.k = int(k)
+        self.k = as_count(k, "k")
 
     def extra_repr(self) -> str:
         return f"k={self.k}"
+
+    @property
+    def traits(self) -> Traits:
+        return ENTRYWISE
 
     def _largest(self, v: Tensor) -> Tensor:
         return v.abs().topk(min(self.k, v.shape[-1])).values

@@ -11,11 +11,13 @@ from torchstruct.norms.base import (
     as_weights,
     broadcast_number,
     check_width,
+    hold,
     per_weight,
     times_weight,
     weighted,
 )
 from torchstruct.norms.jacobian import Jacobian
+from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
 from torchstruct.numerics.tensors import matching
 
 
@@ -30,20 +32,23 @@ class L1(Norm):
 
     def __init__(self, weights: Any = None) -> None:
         super().__init__()
-        self.register_buffer("weights", None if weights is None else as_weights(weights, "weights"))
+        hold(self, "weights", None if weights is None else as_weights(weights, "weights"))
 
     def extra_repr(self) -> str:
         return "" if self.weights is None else f"{len(self.weights)} weights"
 
     @property
-    def separable(self) -> bool:
-        return True
+    def traits(self) -> Traits:
+        return ENTRYWISE
 
-    def column_weights(self, like: Tensor) -> Tensor:
+    def profile(self, like: Tensor) -> Profile:
         if self.weights is None:
-            return super().column_weights(like)
+            return Profile(l1=like.new_ones(like.shape[-1]))
         check_width(like, len(self.weights), "L1 weights")
-        return matching(self.weights, like)
+        return Profile(l1=matching(self.weights, like))
+
+    def pooled(self, values: Tensor) -> Tensor:
+        return values
 
     def forward(self, coef: Tensor) -> Tensor:
         if self.weights is None:

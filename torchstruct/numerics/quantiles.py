@@ -19,6 +19,12 @@ def typical_size(values: Tensor, weights: Tensor) -> Tensor:
     return weighted_quantile(values.abs(), weights * (values != 0), 0.5)
 
 
+def robust_deviation(centred: Tensor, weights: Tensor) -> Tensor:
+    """The typical size as a Gaussian's standard deviation, or 0 if every weighted value is 0."""
+    varies = ((centred != 0) & (weights > 0)).any(-1, keepdim=True)
+    return (1.4826 * typical_size(centred, weights)).where(varies, 0)
+
+
 def row_count(weights: Tensor) -> tuple[Tensor, Tensor]:
     """How many rows the weights stand for, and whether they are whole numbers, so repeats."""
     whole = (weights == weights.round()).all(-1, keepdim=True)

@@ -8,6 +8,16 @@ from torch import Tensor
 _MAX_EVALUATIONS = 200
 
 
+def upper_bound(function: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    """`start`, grown until `function` is no longer positive there."""
+    for _ in range(_MAX_EVALUATIONS // 2):
+        short = (function(start) > 0) & (start > 0)
+        if not short.any():
+            break
+        start = (16 * start).where(short, start)
+    return start
+
+
 def decreasing_root(
     function: Callable[[Tensor], Tensor],
     at_zero: Tensor,

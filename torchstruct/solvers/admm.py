@@ -14,7 +14,7 @@ from torchstruct.numerics.tensors import inner
 from torchstruct.solvers.loop import Iterative
 from torchstruct.solvers.problem import Point, Problem
 from torchstruct.solvers.proximal import Proximal, natural_step
-from torchstruct.solvers.row_system import RowSystem
+from torchstruct.solvers.row_system import row_system
 
 
 def _steps(problem: Problem, start: Point) -> Iterator[Point]:
@@ -23,11 +23,11 @@ def _steps(problem: Problem, start: Point) -> Iterator[Point]:
     ones = torch.ones_like(start.dual)
     metric = proximal.metric.expand_as(start.coef)
     measure = torch.cat([metric.reciprocal(), design.weights * ones], -1)
-    system = RowSystem(design, Jacobian(torch.ones_like(metric)), metric, ones)
+    system = row_system(design, Jacobian(torch.ones_like(metric)), metric, ones, accuracy=1e-10)
 
     def onto_graph(v: Tensor) -> Tensor:
         coef, prediction = v[..., :width], v[..., width:]
-        shift = system.solve(design.predict(coef) - prediction)
+        shift = system(design.predict(coef) - prediction)
         return torch.cat([coef - metric * design.correlate(shift), prediction + shift], -1)
 
     def length(v: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ def _steps(problem: Problem, start: Point) -> Iterator[Point]:
         anchor = state = primal + step * dual
         for age in range(1, max(20, taken // 5) + 1):
             coef, rows = proximal(state[..., :width], step), state[..., width:]
-            slope = problem.loss.envelope_slope(rows - problem.target, step)
+            slope = problem.loss.envelope_slope(rows, problem.target, step)
             yield Point(coef, slope)
             primal = torch.cat([coef, rows - step * slope], -1)
             dual = (state - primal) / step

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchstruct.numerics.tensors import EPSILON, TINY, inner
-from torchstruct.solvers.problem import Point, Problem
-
-# A correlation is known only to this many roundings of the numbers summed in it.
-_ROUNDINGS = 16
-_PROJECTIONS = 3
+from torchstruct.norms.base import per_weight
+from torchstruct.norms.jacobian import scattered
+from torchstruct.norms.profile import Profile
+from torchstruct.numerics.tensors import TINY, inner
+from torchstruct.solvers.balance import balance, correlations_of, rounding
+from torchstruct.solvers.problem import Point, Problem, Term
 
 
 class Solution(NamedTuple):
@@ -20,7 +20,7 @@ class Solution(NamedTuple):
     dual: Tensor
     objective: Tensor
     gap: Tensor
-    #: The columns' correlations with the negated dual, less their rounding.
+    #: The columns' correlations with the negated dual, less rounding and a ridge's share.
     correlations: Tensor
     #: Their dual norm: the least strength at which the dual is feasible as it stands.
     pull: Tensor
@@ -39,101 +39,102 @@ class Solution(NamedTuple):
 
 def gap_scale(problem: Problem, objective: Tensor) -> Tensor:
     """The objective, but no more than the null fit's, so that no outlier can inflate it."""
-    return objective.clamp(1e-6 * problem.null_size, problem.null_size).clamp_min(TINY)
+    return objective.abs().clamp(1e-6 * problem.null_size, problem.null_size).clamp_min(TINY)
 
 
-def certify(problem: Problem, point: Point, whole: Problem | None = None) -> Solution:
-    """Certify a point of `problem`, against `whole` if the problem is a restriction of that.
+class _Demand(NamedTuple):
+    """What a dual asks of one term."""
 
-    The gap is summed from non-negative Fenchel–Young terms, one per row and one for the norm,
+    #: The correlations that are left to the norm, and their dual norm.
+    correlations: Tensor
+    pull: Tensor
+    #: The ridge's conjugate at the rest, at a strength of 1.
+    energy: Tensor | None
+
+
+def certify(
+    problem: Problem, point: Point, whole: Problem | None = None, columns: Tensor | None = None
+) -> Solution:
+    """Certify a point of `problem`, against `whole` if the problem is that on these `columns`.
+
+    The gap is summed from non-negative Fenchel–Young terms, one per row and one for the norms,
     so that a large residual cancels nothing.
     """
-    design, loss, levels = problem.design, problem.loss, problem.levels
-    coef, size = _feasible(problem, point.coef)
-    prediction = design.predict(coef)
-    residual = prediction - problem.target
-    penalty = torch.zeros_like(size) if problem.constrained else levels * size
+    design, loss = problem.design, problem.loss
+    coef = _feasible(problem, point.coef)
+    prediction, penalty = design.predict(coef), problem.penalty(coef)
     objective = design.mean(loss(prediction, problem.target)) + penalty
 
     # A restriction keeps every unpenalised column, so balancing needs no pass over the whole.
-    dual, correlations, balanced = _balance(problem, point.dual)
-    whole = problem if whole is None else whole
-    if whole.design is not design:
-        correlations = _correlations(whole, dual)
-    # `balanced` answers for the unpenalised columns, whose rounding would make the norm infinite.
-    correlations.masked_fill_(whole.column_weights() == 0, 0)
-    correlations = correlations[..., :-1]
-    pull = whole.norm.dual(correlations)[..., None]
-    if problem.constrained:
-        scaled, support_function = dual, levels * pull
+    dual, correlations, balanced = balance(problem, Point(coef, point.dual))
+    slopes = coef[..., :-1]
+    if whole is None or columns is None:
+        whole = problem
     else:
-        scaled, support_function = dual * (levels / pull).where(pull > levels, 1), penalty
-    rounding = _rounding(problem, dual) * inner(design.magnitudes, coef.abs())
-    norm_term = (support_function + design.mean(scaled * prediction)).clamp_min(0)
-    gap = design.mean(loss.fenchel_young(residual, scaled)) + norm_term + rounding
-    # Losses are non-negative, so the zero dual proves a gap of the objective itself.
-    gap = torch.minimum(gap.where(balanced, torch.inf), objective)
-    return Solution(coef, dual, objective, gap / gap_scale(problem, objective), correlations, pull)
+        correlations = correlations_of(whole, dual)
+        if whole.profiles[0].ridge is not None:
+            slopes = scattered(slopes, columns, whole.design.width - 1)
+    pairs = zip(whole.terms, whole.profiles, strict=True)
+    demands = [_demand(term, profile, correlations[..., :-1], slopes) for term, profile in pairs]
+    scaled, conjugates = _scaled_into_reach(dual, whole.terms, demands)
+    gap = design.mean(loss.fenchel_young(prediction, problem.target, scaled))
+    gap += (penalty + conjugates + design.mean(scaled * prediction)).clamp_min(0)
+    if loss.certified:
+        gap += rounding(problem, dual) * inner(design.magnitudes, coef.abs())
+    # The zero dual proves a gap of the objective itself, if the loss is never negative.
+    gap = gap.where(balanced, torch.inf).fmin(objective if loss.certified else gap + torch.inf)
+    return Solution(coef, dual, objective, gap / gap_scale(problem, objective), *demands[0][:2])
 
 
-def _feasible(problem: Problem, coef: Tensor) -> tuple[Tensor, Tensor]:
-    """The coefficients, shrunk into the ball if there is one, and their norm before that."""
-    size = problem.norm(coef[..., :-1])[..., None]
-    if not problem.constrained:
-        return coef, size
-    outside = (size > problem.levels) & (problem.column_weights() > 0)
-    return (coef * (problem.levels / size)).where(outside, coef), size
+def _feasible(problem: Problem, coef: Tensor) -> Tensor:
+    """The coefficients, with their ties repaired and shrunk into any ball."""
+    if problem.tied:
+        assert problem.lifting is not None
+        latent = problem.lifting.moved_to(coef[..., :-1], problem.lifting.agreed(coef[..., :-1]))
+        coef = torch.cat([latent, coef[..., -1:]], -1)
+    for (norm, constrained, radii), profile in zip(problem.terms, problem.profiles, strict=True):
+        if constrained:
+            slopes = coef[..., :-1]
+            size = norm(slopes)[..., None]
+            # Copies must shrink together to stay tied.
+            outside = (size > radii) & (profile.priced(slopes) | problem.tied)
+            coef = torch.cat([(slopes * (radii / size)).where(outside, slopes), coef[..., -1:]], -1)
+    return coef
 
 
-def _rounding(problem: Problem, dual: Tensor) -> Tensor:
-    return _ROUNDINGS * EPSILON * problem.design.mean(dual.square()).sqrt()
+def _demand(term: Term, profile: Profile, correlations: Tensor, coef: Tensor) -> _Demand:
+    weights, ridge, energy = profile.weights(correlations), profile.ridge, None
+    if ridge is not None:
+        strength = term.levels
+        if term.constrained:  # The multiplier, from the optimality condition's product with coef.
+            work = inner(correlations * profile.priced(coef), coef)
+            slope = term.norm(coef)[..., None] + inner(ridge, coef.square()) / 2
+            strength = per_weight(work, slope).clamp_min(0)
+        wanted = correlations
+        if profile.cone is not None:
+            wanted = wanted.where((profile.cone == 0) | (wanted > 0), 0)
+        share = (strength * ridge * coef).where(weights > 0, wanted).where(ridge > 0, 0)
+        correlations, energy = correlations - share, inner(share, per_weight(share, ridge)) / 2
+    # Balancing answers for the unpenalised columns, whose rounding would make the norm infinite.
+    correlations = correlations.masked_fill(weights == 0, 0)
+    return _Demand(correlations, term.norm.dual(correlations)[..., None], energy)
 
 
-def _free_columns(problem: Problem) -> tuple[Tensor, Tensor]:
-    """The columns that are unpenalised at some level, and at which levels."""
-    free = problem.column_weights() == 0
-    if not problem.constrained and (problem.levels == 0).any():
-        return torch.arange(len(free), device=free.device), free | (problem.levels == 0)
-    columns = free.nonzero()[:, 0]
-    return columns, free[columns]
-
-
-def _correlations(problem: Problem, dual: Tensor) -> Tensor:
-    sums = problem.design.correlate(-dual)
-    slack = _rounding(problem, dual) * problem.design.magnitudes
-    return sums.abs().sub_(slack).relu_().copysign_(sums)
-
-
-def _balance(problem: Problem, dual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Make the dual orthogonal to the unpenalised columns; also its correlations, and success."""
-    columns, free = _free_columns(problem)
-    for attempt in range(_PROJECTIONS + 1):
-        correlations = _correlations(problem, dual)
-        unbalanced = (correlations[..., columns] * free).any(-1, keepdim=True)
-        if attempt == _PROJECTIONS or not unbalanced.any():
-            break
-        dual = _project(problem, dual).where(unbalanced, dual)
-    return dual, correlations, ~unbalanced
-
-
-def _project(problem: Problem, dual: Tensor) -> Tensor:
-    """Project the dual off the unpenalised columns, moving each row by its room to move."""
-    design, slopes = problem.design, problem.loss.slopes
-    columns, free = _free_columns(problem)
-    room = None if slopes is None else torch.minimum(dual - slopes[0], slopes[1] - dual)
-    sizes = design.sizes[..., columns]
-    unit = sizes.reciprocal().where(free & (sizes > 0), 0)
-    excess = (design.correlate(dual)[..., columns] * unit)[..., None]
-    if len(columns) <= design.rows:
-        gram = design.gram(columns, room) * unit[..., None] * unit[..., None, :]
-        move = torch.linalg.pinv(gram, hermitian=True) @ excess
-    else:
-        roots = (design.weights if room is None else design.weights * room).sqrt()
-        inverse = torch.linalg.pinv(
-            design.dense(columns)[:, None] * roots[..., None] * unit[..., None, :]
-        )
-        move = inverse @ (inverse.mT @ excess)
-    coef = dual.new_zeros(*dual.shape[:2], design.width)
-    coef[..., columns] = move[..., 0] * unit
-    shift = design.predict(coef)
-    return dual - shift if slopes is None or room is None else (dual - room * shift).clamp(*slopes)
+def _scaled_into_reach(
+    dual: Tensor, terms: list[Term], demands: list[_Demand]
+) -> tuple[Tensor, Tensor | float]:
+    """The dual, scaled until every penalty can answer it, and the terms' conjugates there."""
+    share = torch.ones_like(demands[0].pull)
+    for term, (_, pull, _) in zip(terms, demands, strict=True):
+        share = share if term.constrained else share.fmin(term.levels / pull)
+    total: Tensor | float = 0.0
+    for (_, constrained, levels), (_, pull, energy) in zip(terms, demands, strict=True):
+        if constrained and energy is not None:
+            multiplier = pull.fmax((energy / levels).sqrt())
+            bound = multiplier * levels + per_weight(energy, multiplier)
+            total = total + share * bound.where(levels > 0, 0)
+        elif constrained:
+            total = total + share * levels * pull
+        elif energy is not None:
+            total = total + share.square() * per_weight(energy, levels)
+    return dual * share, total

@@ -6,9 +6,11 @@ from dataclasses import replace
 from torchstruct.losses.base import Loss
 from torchstruct.solvers.admm import admm
 from torchstruct.solvers.compression import compress
+from torchstruct.solvers.descent import descent_plan
 from torchstruct.solvers.fista import fista
 from torchstruct.solvers.folding import Folded
 from torchstruct.solvers.lasso import lasso
+from torchstruct.solvers.linear import solve_linear
 from torchstruct.solvers.loop import Control, Engine
 from torchstruct.solvers.members import in_step
 from torchstruct.solvers.newton import newton
@@ -19,12 +21,18 @@ from torchstruct.solvers.working_sets import Block, Plan, most_levels, solve_blo
 _NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
 _LASSO = Plan(lasso, newton, block=25, cheap=True, spare=(0.3, 2.5))
 _SIMPLEX = Plan(Folded(simplex), newton, block=10, spare=(0.5, 0.7))
+_NO_EXACT_PROX = (
+    'solver="fista" needs an exact prox, and these terms have none together; '
+    'leave solver out, or use "newton" or "admm"'
+)
 
 
 def check_solver(solver: str | None, loss: Loss) -> None:
     """Raise unless `solver` names a method that can minimise this loss."""
     if solver is not None and solver not in _NAMED:
         raise ValueError(f"solver must be None or one of {sorted(_NAMED)}, but is {solver!r}")
+    if solver is not None and loss.linear:
+        raise ValueError(f"{loss} has a method of its own; leave solver out")
     if solver == "fista" and loss.slopes is not None:
         raise ValueError(
             f'solver="fista" needs a smooth loss, and {loss} has a kink; '
@@ -37,7 +45,12 @@ def solve(
 ) -> Iterator[Block]:
     """Solve the problem's levels in order, a block at a time."""
     loss = problem.loss
-    polyhedral = problem.norm.separable or not (problem.constrained or problem.levels.any())
+    if loss.linear:
+        return solve_linear(problem, control, solve)
+    unpenalised = not (problem.constrained or problem.levels.any())
+    polyhedral = problem.simple and (problem.profiles[0].polyhedral or unpenalised)
+    if solver == "fista" and problem.tied:
+        raise ValueError(_NO_EXACT_PROX)
     if solver is not None:
         blocks = solve_blocks(problem, Plan(_NAMED[solver], working_sets=False), control, start)
         if polyhedral and loss.slopes is not None:
@@ -46,7 +59,9 @@ def solve(
     if loss.slopes is not None:
         plan = _SIMPLEX if polyhedral else Plan(Folded(newton), block=5)
     else:
-        plan = _LASSO if polyhedral and loss.quadratic else Plan(newton, block=5)
+        exact = polyhedral and loss.quadratic and problem.one_sided() is None
+        plan = _LASSO if exact else Plan(newton, block=5)
+        plan = descent_plan(problem, exact) or plan
     if not (loss.quadratic and _pays_to_compress(problem)):
         return _solve_batch(problem, plan, control, start)
     small, most = compress(problem), most_levels(problem)
@@ -58,8 +73,8 @@ def solve(
 def solve_point(problem: Problem, control: Control) -> Point:
     """The solution at the problem's one level, for all of its columns and rows."""
     point = next(solve(problem, control)).point(problem.design.width)
-    # A smooth problem may have been compressed, which leaves the dual of other rows.
-    return problem.smooth_point(point.coef) if problem.loss.slopes is None else point
+    # A quadratic problem may have been compressed, which leaves the dual of other rows.
+    return problem.smooth_point(point.coef) if problem.loss.quadratic else point
 
 
 def _solve_batch(

@@ -19,9 +19,10 @@ def compress(problem: Problem) -> Problem:
     The target and the columns are centred, so the intercept is 0 and leaves the problem.
     """
     design = problem.design
-    sizes = design.sizes[..., :-1]
+    gram = design.gram()[:, 0, :-1, :-1]
+    sizes = gram.diagonal(dim1=-2, dim2=-1).sqrt()[:, None]
     unit = sizes.reciprocal().where(sizes > 0, 0)
-    correlation = design.gram()[:, 0, :-1, :-1].mul_(unit).mul_(unit.mT)
+    correlation = gram.mul_(unit).mul_(unit.mT)
     correlation.diagonal(dim1=-2, dim2=-1).fill_(1)
     factor, failed = torch.linalg.cholesky_ex(correlation)
     if failed.any() or _inverse_norm(factor) > _WORST_CONDITION:

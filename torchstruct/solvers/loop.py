@@ -11,12 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchstruct.numerics.acceleration import ConvergenceWarning
 from torchstruct.solvers.certificate import Solution, certify
 from torchstruct.solvers.problem import Point, Problem, join
-
-
-class ConvergenceWarning(UserWarning):
-    """A fit's certified gap is above its tolerance."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +76,9 @@ class Iterative:
             problem.constrained | (best.pull <= problem.levels * (1 + 1e-12))
         )
         yield Iterate(best, settled)
-        # Aiming just below the strength leaves the dual feasible without scaling it, which would
-        # cost a share of every residual, however large an outlier's is.
-        margin = 0 if problem.constrained or problem.loss.slopes is None else min(tol, 1e-3) / 8
-        aim = replace(problem, levels=problem.levels * (1 - margin))
-        for count, point in enumerate(islice(self.steps(aim, start), max_iter), 1):
+        for count, point in enumerate(
+            islice(self.steps(problem.weakened(tol), start), max_iter), 1
+        ):
             if count % self.stride and count < max_iter:
                 continue
             finite = (point.coef.sum(-1) + point.dual.sum(-1)).isfinite()[..., None]
@@ -98,16 +93,21 @@ class Iterative:
 
 
 def warn_if_unconverged(gap: Tensor, tol: float, what: str, advice: str) -> None:
-    """Warn at the caller's line if any gap is above the tolerance."""
+    """Warn if any gap is above the tolerance."""
     missed = ~(gap <= tol)
     if not missed.any():
         return
     share = f"{int(missed.sum())} of {missed.numel()} " if missed.numel() > 1 else "the "
     message = (
-        f"{share}{what}{'s' if missed.numel() > 1 else ''} stopped with a certified gap of up to "
+        f"{share}{what}{'s' if missed.numel() > 1 else ''} stopped with a gap of up to "
         f"{float(gap.max()):.2g}, above tol={tol:g}. {advice}"
     )
-    warnings.warn(message, ConvergenceWarning, stacklevel=_frames_inside())
+    warn_caller(message, ConvergenceWarning)
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into the library."""
+    warnings.warn(message, category, stacklevel=_frames_inside())
 
 
 def _frames_inside() -> int:

@@ -16,7 +16,7 @@ from torchstruct.numerics.tensors import TINY, from_host, inner, to_host
 from torchstruct.solvers.loop import Iterative
 from torchstruct.solvers.problem import Point, Problem
 from torchstruct.solvers.proximal import Proximal, natural_step, step_unit
-from torchstruct.solvers.row_system import RowSystem
+from torchstruct.solvers.row_system import row_system
 
 _MAX_NEWTON_STEPS = 25
 _MAX_SEARCH_STEPS = 12
@@ -52,7 +52,7 @@ class _Round:
         self.state = self._at(centre.dual, coef_input, prediction + self.step * centre.dual)
 
     def _at(self, dual: Tensor, coef_input: Tensor, row_input: Tensor) -> _State:
-        slope = self.problem.loss.envelope_slope(row_input - self.problem.target, self.step)
+        slope = self.problem.loss.envelope_slope(row_input, self.problem.target, self.step)
         prediction = torch.addcmul(row_input, self.step, slope, value=-1)
         coef = self.proximal(coef_input, self.step)
         return _State(dual, coef_input, row_input, coef, prediction, slope)
@@ -66,17 +66,17 @@ class _Round:
             if count and self._is_accurate(error):
                 return count
             jacobian, diagonal = self.proximal.jacobian(), self._row_curvature(error)
-            direction = RowSystem(self.design, jacobian, self.coef_steps, diagonal).solve(error)
-            self.state = self._search(direction, error)
+            system = row_system(self.design, jacobian, self.coef_steps, diagonal, accuracy=1e-3)
+            self.state = self._search(system(error), error)
         return _MAX_NEWTON_STEPS
 
     def _row_curvature(self, error: Tensor) -> Tensor:
         loss, state = self.problem.loss, self.state
-        passed = loss.prox_derivative(state.row_input - self.problem.target, self.step)
+        passed = loss.prox_derivative(state.row_input, self.problem.target, self.step, state.slope)
         curvature = self.step * passed
-        if loss.slopes is not None:
+        if loss.slopes is not None and (bounds := loss.dual_bounds(self.problem.target)):
             # A row about to leave the fit acts partly as if it had, which lengthens the steps.
-            below, above = loss.slopes
+            below, above = bounds
             pressure = torch.maximum(error / (above - state.slope), error / (below - state.slope))
             curvature = curvature.fmax(pressure.mul_(0.2).fmin(self.step))
         return curvature + self.damping

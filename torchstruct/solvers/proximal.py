@@ -1,7 +1,10 @@
 """The problem's penalty or constraint as a prox, in a metric that evens out the columns."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchstruct.norms.jacobian import Jacobian
 from torchstruct.solvers.problem import Problem
@@ -14,37 +17,50 @@ class Proximal:
     """Steps are `scale * metric`. The intercept passes through."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self._multiplier = problem.levels * (not problem.constrained)
-        sizes = problem.design.sizes[..., :-1]
-        if problem.constrained:
-            # The ball, not the data, limits a tiny column, which a long step would throw across it.
-            least = problem.spread * problem.column_weights()[:-1] / (30 * problem.levels)
-            sizes = sizes.maximum(least.nan_to_num(0.0, 0.0))
-        largest = sizes.amax(-1, keepdim=True)
-        largest = largest.where(largest > 0, 1)
-        sizes = sizes.where(sizes > 0, largest)
-        if (sizes * _SIMILAR_SIZES >= largest).all():
-            self._step = sizes.square().mean(-1, keepdim=True).reciprocal()
-        else:
-            self._step = sizes.square().reciprocal()
-        self.metric = torch.nn.functional.pad(self._step.expand_as(sizes), (0, 1), value=1.0)
+        self.problem, self.terms = problem, problem.terms
+        #: Each penalty's strength, and each ball's multiplier at the latest call.
+        self.multipliers = [levels * (not constrained) for _, constrained, levels in self.terms]
+        self._step = _column_steps(problem)
+        self._columns = torch.arange(problem.design.width - 1, device=self._step.device)
+        self.metric = pad(self._step.expand(-1, -1, len(self._columns)), (0, 1), value=1.0)
 
     def __call__(self, v: Tensor, scale: Tensor) -> Tensor:
-        problem, slopes, step = self.problem, v[..., :-1], scale * self._step
-        if problem.constrained:
-            self._multiplier = problem.norm.multiplier(
-                slopes, problem.levels, step, self._multiplier
-            )
+        slopes, step = v[..., :-1], scale * self._step
         self._input = slopes, step
-        return torch.cat([problem.norm.shrink(slopes, self._multiplier * step), v[..., -1:]], -1)
+        for i, (norm, constrained, levels) in enumerate(self.terms):
+            if constrained:
+                self.multipliers[i] = norm.multiplier(slopes, levels, step, self.multipliers[i])
+            slopes = norm.shrink(slopes, self.multipliers[i] * step)
+        return torch.cat([slopes, v[..., -1:]], -1)
 
-    def jacobian(self) -> Jacobian:
-        """The derivative at the latest call."""
-        norm, (slopes, step) = self.problem.norm, self._input
-        if self.problem.constrained:
-            return norm.ball_jacobian(slopes, self._multiplier, step).extended()
-        return norm.jacobian(slopes, self._multiplier * step).extended()
+    def jacobian(self, fixed_multipliers: bool = False) -> Jacobian:
+        """The derivative at the latest call, or that of the equivalent penalties."""
+        slopes, step = self._input  # The terms share no column, so each sees its own unchanged.
+        parts = [
+            norm.ball_jacobian(slopes, multiplier, step)
+            if constrained and not fixed_multipliers
+            else norm.jacobian(slopes, multiplier * step)
+            for (norm, constrained, _), multiplier in zip(self.terms, self.multipliers, strict=True)
+        ]
+        return reduce(Jacobian.after, parts).embedded(self._columns, len(self._columns) + 1)
+
+
+def _column_steps(problem: Problem) -> Tensor:
+    sizes = problem.design.sizes[..., :-1]
+    for term, profile in zip(problem.terms, problem.profiles, strict=True):
+        if term.constrained:
+            # The ball, not the data, limits a tiny column, which a long step would throw across it.
+            least = problem.spread * profile.weights(sizes) / (30 * term.levels[:, -1:])
+            sizes = sizes.maximum(least.nan_to_num(0.0, 0.0))
+    largest = sizes.amax(-1, keepdim=True)
+    largest = largest.where(largest > 0, 1)
+    if ((sizes * _SIMILAR_SIZES >= largest) | (sizes == 0)).all():
+        return sizes.where(sizes > 0, largest).square().mean(-1, keepdim=True).reciprocal()
+    logs = sizes.log()
+    logs = logs.where(sizes > 0, logs.nan_to_num(neginf=torch.nan).nanmean(-1, True).nan_to_num())
+    for term in problem.terms:
+        logs = logs if term.norm.traits.uneven_steps else term.norm.pooled(logs)
+    return (-2 * logs).exp()
 
 
 def step_unit(problem: Problem, dual: Tensor) -> Tensor:

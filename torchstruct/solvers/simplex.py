@@ -12,6 +12,8 @@ from torchstruct.solvers.problem import Point, Problem, join
 # from the answer, and shrunk if that changes the sign of a residual.
 _JITTERS = (1e-9, 1e-12, 1e-15)
 _MAX_CUTS = 200
+# No slope exceeds 1, so a unit column cannot repay this price.
+_PROHIBITIVE = 4.0
 
 
 def simplex(problem: Problem, start: Point, control: Control) -> Point:
@@ -50,6 +52,8 @@ class _Program:
         matrix = to_host(design.dense(rows=rows)[0])
         self.columns = np.multiply(matrix.T, self.units[:, None], order="C")
         self.prices = np.where(sizes > 0, to_host(problem.column_weights()), 0) * self.units
+        cone = problem.one_sided()
+        self.one_sided = np.zeros(len(sizes), bool) if cone is None else to_host(cone)
         m, n = self.columns.shape
         self.jitter = np.random.default_rng(0).uniform(-self.spread, self.spread, n)
         self.tableau = simplex_kernel.Tableau(
@@ -64,14 +68,13 @@ class _Program:
         if self.tableau.values.any():
             simplex_kernel.settle(self.tableau, self.columns, self.target)
             simplex_kernel.crash(self.tableau, 1e-5 * self.spread)
-        # No column can enter at this strength, since no slope exceeds 1.
-        self.ceiling = 2 / self.prices[self.prices > 0].min(initial=np.inf) or 1.0
+        self.ceiling = _PROHIBITIVE / self.prices[self.prices > 0].min(initial=np.inf) or 1.0
         self.guess = 0.0
 
     def penalised(self, strength: float) -> _Vertex:
         kernel, tableau, (m, n) = self.kernel, self.tableau, self.columns.shape
         tableau.upper[n:] = strength * self.prices
-        tableau.lower[n:] = -tableau.upper[n:]
+        tableau.lower[n:] = np.where(self.one_sided, -_PROHIBITIVE, -tableau.upper[n:])
         for jitter in _JITTERS:
             kernel.settle(tableau, self.columns, self.target + jitter * self.jitter)
             kernel.descend(tableau, 1000 + 50 * m)
@@ -79,6 +82,7 @@ class _Program:
                 break
         coef = tableau.values[n:]
         coef = np.where(np.abs(coef) > 1e-14 * max(self.spread, np.abs(coef).max()), coef, 0.0)
+        coef[self.one_sided & (coef < 0)] = 0.0
         dual = kernel.row_slopes(tableau, self.columns)
         return _Vertex(coef, dual, strength, float((np.abs(coef) * self.prices).sum()))
 
@@ -100,7 +104,7 @@ class _Program:
 
     def _bracket(self, radius: float) -> tuple[_Vertex, _Vertex | None]:
         """Vertices inside and outside the ball; none outside if the constraint does not bind."""
-        vertex, factor = self.penalised(self.guess or self.ceiling / 8), 1.2 if self.guess else 2.0
+        vertex, factor = self.penalised(self.guess or self.ceiling / 16), 1.2 if self.guess else 2.0
         while vertex.norm > radius:
             outside, vertex = vertex, self.penalised(vertex.strength * factor)
             if vertex.norm <= radius or vertex.strength > self.ceiling:

@@ -4,47 +4,87 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchstruct.design.base import with_intercept
+from torchstruct.norms.jacobian import scattered
+from torchstruct.norms.lifting import unpenalised
 from torchstruct.solvers.certificate import certify
 from torchstruct.solvers.choice import solve_point
+from torchstruct.solvers.linear import linear_threshold
 from torchstruct.solvers.loop import Control
 from torchstruct.solvers.problem import Point, Problem
 
 _PRECISE = Control(tol=1e-9)
+_CERTAIN = 1e-7
 
 
-def largest_strength(problem: Problem) -> tuple[Tensor, Point]:
-    """That strength for each member, and the solution there with a dual that proves it."""
+def largest_strength(problem: Problem) -> tuple[Tensor, Point | None]:
+    """That strength for each member, and the solution there with a dual that proves it.
+
+    No strength gives zeros under a ridge alone, which gets one that leaves little of the fit.
+    """
+    if problem.loss.linear:
+        return linear_threshold(problem), None
     problem = replace(problem, constrained=True, levels=torch.zeros_like(problem.levels[:, :1]))
-    free = (problem.column_weights()[:-1] == 0).nonzero()[:, 0]
-    point = _fit_free_columns(problem, free) if len(free) else problem.origin()
-    solution = certify(problem, point)
+    solution = certify(problem, _fit_free_columns(problem))
+    if not problem.column_weights().any():
+        return _ridge_threshold(problem, solution.dual), solution.point
     # If the unpenalised columns fit perfectly, what pulls on the others is rounding.
-    strength = solution.pull.where(solution.objective > 1e-13 * problem.null_size, 0)
-    if problem.loss.slopes is None:
-        return strength, point
-    residual = problem.design.predict(point.coef) - problem.target
-    tied = residual.abs() <= 1e-9 * problem.spread
-    if ((tied & (problem.design.weights > 0)).sum(-1) <= len(free) + 1).all():
-        return strength, point
-    # Ties leave the dual open. The best one is that of a ball too small to change another sign.
-    spread = torch.ones_like(problem.spread)
-    steepest = problem.norm.dual(
-        problem.design.sizes[..., :-1] * (problem.column_weights()[:-1] > 0)
-    )
-    radius = (1e-4 / steepest[..., None]).nan_to_num(posinf=1.0).expand_as(problem.levels)
-    signs = -residual.sign().where(~tied, 0)
-    small = replace(problem, target=signs, levels=radius, spread=spread)
+    strength = solution.pull.where(solution.objective.abs() > 1e-13 * problem.null_size, 0)
+    small = _small_ball(problem, solution.coef)
+    if small is None:
+        return strength, solution.point
     dual = solve_point(small, Control(tol=1e-12, max_iter=30)).dual
-    tighter = certify(problem, Point(point.coef, dual))
-    better = (tighter.pull < strength) & (tighter.gap <= _PRECISE.tol)
-    return tighter.pull.where(better, strength), Point(point.coef, dual.where(better, point.dual))
+    tighter = certify(problem, Point(solution.coef, dual))
+    better = (tighter.pull < strength) & (tighter.gap <= _CERTAIN)
+    return tighter.pull.where(better, strength), tighter.where(better, solution).point
 
 
-def _fit_free_columns(problem: Problem, free: Tensor) -> Point:
-    part = replace(problem.restrict(free), constrained=False)
-    coef, dual = solve_point(part, _PRECISE)
+def _ridge_threshold(problem: Problem, dual: Tensor) -> Tensor:
+    """The strength at which the ridge lets the predictions move by a few per cent."""
+    design, ridge = problem.design, problem.profiles[0].ridge
+    if ridge is None:
+        return torch.zeros_like(problem.levels)
+    on_columns = design.correlate(dual)[..., :-1]
+    if problem.lifting is not None:  # Another term's copy may be the one that meets the data.
+        everywhere = problem.lifting.expand(on_columns)[0]
+        on_columns = problem.lifting.moved_to(torch.zeros_like(on_columns), everywhere)
+    move = design.predict(pad((on_columns / ridge).where(ridge > 0, 0), (0, 1)))
+    return design.mean(move.square()).sqrt() / (0.03 * problem.spread)
+
+
+def _fit_free_columns(problem: Problem) -> Point:
+    if not problem.simple:
+        return solve_point(problem, _PRECISE)
+    free = problem.free_columns()[0][:-1]
+    if len(free) == 0:
+        return problem.origin()
+    cone = problem.one_sided()
+    if cone is not None and cone[free].any():
+        return solve_point(problem, _PRECISE)
+    part = replace(problem, design=problem.design.restrict(free), norm=unpenalised(len(free)))
+    coef, dual = solve_point(replace(part, constrained=False), _PRECISE)
     width = problem.design.width
-    padded = coef.new_zeros(*coef.shape[:2], width)
-    return Point(padded.index_copy_(-1, with_intercept(free, width), coef), dual)
+    return Point(scattered(coef, with_intercept(free, width), width), dual)
+
+
+def _small_ball(problem: Problem, coef: Tensor) -> Problem | None:
+    """Where the dual is not unique, a ball so small that its own dual is the best one."""
+    design, small = problem.design, problem
+    if problem.loss.slopes is not None:
+        residual = design.predict(coef) - problem.target
+        tied = residual.abs() <= 1e-9 * problem.spread
+        if (
+            (tied & (design.weights > 0)).sum(-1) <= len(problem.free_columns()[0])
+        ).all() and problem.simple:
+            return None
+        # Only the signs of the other residuals matter, as long as the ball cannot change them.
+        signs, spread = -residual.sign().where(~tied, 0), torch.ones_like(problem.spread)
+        small = replace(problem, target=signs, spread=spread)
+    elif problem.simple:
+        return None
+    weights = problem.column_weights()
+    steepest = (design.sizes / weights).where(weights > 0, 0).square().sum(-1, True).sqrt()
+    radius = (1e-4 * small.spread / steepest).nan_to_num(posinf=1.0)
+    return replace(small, levels=radius.expand_as(problem.levels))

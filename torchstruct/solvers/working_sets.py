@@ -48,7 +48,8 @@ class Plan:
         if self.cheap and problem.levels.shape[1] > 1:
             growth = max(growth, int(math.sqrt(_ROUND_TERMS / (design.rows + 200))))
         small = design.width <= 3 * growth or design.rows * design.width <= _SMALL_ENTRIES
-        return growth if self.working_sets and not small else None
+        possible = problem.simple and problem.norm.traits.restrictable
+        return growth if self.working_sets and possible and not small else None
 
 
 class Block(NamedTuple):
@@ -132,18 +133,22 @@ class _Search:
         rough = self.screen is not None and fallback is None and problem.levels.shape[1] == 1
         aim = max(tol, _ROUGH) if rough else tol
         # Only a first fit's early sets hold many useless columns. Keeping them all ensures an end.
-        pruning = 1 if self.start.coef.any() else _PRUNING_ROUNDS
+        pruning = 1 if self.start.coef[..., :-1].any() else _PRUNING_ROUNDS
         for number in count():
             problem, self.columns = self._choose(problem, prune=number < pruning)
             part, start = problem.restrict(self.columns), self.start
             if self.columns is not None:
                 index = with_intercept(self.columns, problem.design.width)
                 start = Point(start.coef[..., index], start.dual)
-            solution = certify(part, engine(part, start, replace(control, tol=aim)), problem)
+            solution = certify(
+                part, engine(part, start, replace(control, tol=aim)), problem, self.columns
+            )
             complete = self._is_complete(part, solution)
             if fallback is not None and (complete & (solution.gap > tol))[:, 0].any():
                 problem, part, solution = problem.at(_FIRST), part.at(_FIRST), solution.at(_FIRST)
-                second = certify(part, fallback(part, solution.point, control), problem)
+                second = certify(
+                    part, fallback(part, solution.point, control), problem, self.columns
+                )
                 solution = second.where(second.gap < solution.gap, solution)
                 complete = self._is_complete(part, solution)
             if fallback is None:

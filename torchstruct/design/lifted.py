@@ -1,0 +1,117 @@
+"""The design of latent variables: A through a linear map, above one row for each tie."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchstruct.design.base import Design, with_intercept
+from torchstruct.design.explicit import ExplicitDesign
+from torchstruct.numerics.probes import random_signs
+from torchstruct.numerics.tensors import member
+
+_WRITTEN_ENTRIES = 2**23
+_BLOCK_ENTRIES = 2**21
+_PROBES = 32
+# A column this much smaller than the columns summed in it is their rounding.
+_CANCELLED = 1e-13
+
+
+class LatentMap(Protocol):
+    """A linear map from `width` latent variables to the coefficients and the ties' errors."""
+
+    width: int
+    #: The coefficient that each tie is about.
+    ties: Tensor
+
+    def expand(self, latent: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    def pull_back(self, on_coef: Tensor, on_ties: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True, eq=False)
+class LiftedDesign(Design):
+    """Its sizes are estimates, unless it is small enough to be written out."""
+
+    inner: Design
+    latent: LatentMap
+    tie_scales: Tensor
+    #: 0 for the columns that are switched off.
+    alive: Tensor
+    weights: Tensor
+    sizes: Tensor
+    magnitudes: Tensor
+
+    @classmethod
+    def of(cls, inner: Design, latent: LatentMap) -> Design:
+        scales = tie_scales(inner, latent.ties)
+        weights = pad(inner.weights, (0, len(latent.ties)), value=1 / inner.rows)
+        ones = scales.new_ones(len(scales), 1, latent.width + 1)
+        design = cls(inner, latent, scales, ones, weights, ones, ones)
+        # Random signs turn a product into an estimate of the root of a sum of squares.
+        signs = random_signs(_PROBES, design.rows, like=ones) * weights.sqrt()
+        sizes = _root_mean_square(design.column_sums(signs))
+        signs = random_signs(_PROBES, inner.width, like=ones) * inner.magnitudes
+        summed = _root_mean_square(design._pulled_back(signs, scales.new_zeros(())))
+        alive = (sizes > _CANCELLED * summed).to(sizes)
+        sizes = torch.cat([sizes[..., :-1], inner.sizes[..., -1:]], -1) * alive
+        design = replace(design, alive=alive, sizes=sizes, magnitudes=sizes.maximum(summed) * alive)
+        small = len(sizes) * design.rows * design.width <= _WRITTEN_ENTRIES
+        return design._written_out(None) if small else design
+
+    def _written_out(self, columns: Tensor | None) -> Design:
+        matrix = self.dense(columns)
+        sizes = (self.weights @ matrix.square()).sqrt()
+        magnitudes = self.magnitudes if columns is None else self.magnitudes[..., columns]
+        return ExplicitDesign(matrix, self.weights, sizes, magnitudes)
+
+    def predict(self, coef: Tensor) -> Tensor:
+        slopes, errors = self.latent.expand((coef * self.alive)[..., :-1])
+        intercept = coef[..., -1:].expand(len(slopes), -1, -1)
+        prediction = self.inner.predict(torch.cat([slopes, intercept], -1))
+        return torch.cat([prediction, errors * self.tie_scales], -1)
+
+    def _pulled_back(self, sums: Tensor, on_ties: Tensor) -> Tensor:
+        on_ties = (on_ties * self.tie_scales).expand(*sums.shape[:2], -1)
+        return (
+            torch.cat([self.latent.pull_back(sums[..., :-1], on_ties), sums[..., -1:]], -1)
+            * self.alive
+        )
+
+    def column_sums(self, values: Tensor) -> Tensor:
+        data, ties = values.tensor_split([self.inner.rows], -1)
+        return self._pulled_back(self.inner.column_sums(data), ties)
+
+    def dense(self, columns: Tensor | None = None, rows: Tensor | slice = slice(None)) -> Tensor:
+        index = torch.arange(self.rows, device=self.sizes.device)[rows]
+        height = max(1, _BLOCK_ENTRIES // (len(self.sizes) * self.width))
+        kept = slice(None) if columns is None else columns
+        return torch.cat([self._rows(block)[..., kept] for block in index.split(height)], 1)
+
+    def _rows(self, index: Tensor) -> Tensor:
+        first_tie = self.inner.rows
+        data = self.inner.dense(rows=index[index < first_tie])
+        ties = torch.arange(first_tie, self.rows, device=index.device) == index[:, None]
+        return self._pulled_back(pad(data, (0, 0, 0, len(index) - data.shape[1])), ties)
+
+    def restrict(self, columns: Tensor) -> Design:
+        return self._written_out(with_intercept(columns, self.width))
+
+    def member(self, index: int) -> Design:
+        names = ("tie_scales", "alive", "weights", "sizes", "magnitudes")
+        parts = (member(getattr(self, name), index) for name in names)
+        return LiftedDesign(self.inner.member(index), self.latent, *parts)
+
+
+def tie_scales(design: Design, ties: Tensor) -> Tensor:
+    """What each tie's error is multiplied by, to weigh as much as its coefficient's column."""
+    sizes = design.sizes[..., :-1]
+    typical = sizes.where(sizes > 0, torch.nan).nanmedian(-1, True).values.nan_to_num(1.0)
+    return sizes.maximum(typical)[..., ties] * math.sqrt(design.rows)
+
+
+def _root_mean_square(probed: Tensor) -> Tensor:
+    return probed.square().mean(1, keepdim=True).sqrt()

@@ -1,0 +1,74 @@
+"""The logistic loss."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from torchstruct.losses.base import Bounds, Features, Loss, Prepared
+from torchstruct.numerics.tensors import inner, require
+
+# At these log-odds the probability of the other class, and its loss, are exactly 0 in float64.
+_CERTAIN = 750
+_PROX_STEPS = 5
+
+
+class Logistic(Loss):
+    """log(1 + eᶻ) − yz, for classes y in {0, 1} or proportions between. It predicts P(y = 1).
+
+    >>> Logistic()(torch.tensor([0.0, 2.0]), torch.tensor([1.0, 0.0]))
+    tensor([0.6931, 2.1269])
+    """
+
+    certified = classifies = True
+
+    def prepare(
+        self, y: Tensor, weights: Tensor | None = None, features: Features | None = None
+    ) -> Prepared:
+        rule = "0, 1 or a proportion for Logistic (code the two classes as 0 and 1)"
+        require((y >= 0) & (y <= 1), y, "y", rule, "row")
+        return Prepared(self)
+
+    def response(self, prediction: Tensor) -> Tensor:
+        return prediction.sigmoid()
+
+    def dual_bounds(self, target: Tensor) -> Bounds:
+        return -target, 1 - target
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        target = target.to(prediction.dtype)
+        return (target - 1) * logsigmoid(-prediction) - target * logsigmoid(prediction)
+
+    def derivative(self, prediction: Tensor, target: Tensor) -> Tensor:
+        # Unlike sigmoid − target, this keeps the digits of a confident prediction of either class.
+        return (1 - target) * prediction.sigmoid() - target * (-prediction).sigmoid()
+
+    def curvature(self, prediction: Tensor, target: Tensor) -> Tensor:
+        smaller = (-torch.broadcast_tensors(prediction, target)[0].abs()).sigmoid()
+        return smaller * (1 - smaller)
+
+    def best_constant(self, target: Tensor, weights: Tensor) -> Tensor:
+        log_odds = inner(weights, target).log() - inner(weights, 1 - target).log()
+        return log_odds.clamp(-_CERTAIN, _CERTAIN)
+
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+        # The prox solves z + step · sigmoid(z) = total. Mirroring puts z where that is convex.
+        mirrored = point > step * (0.5 - target)
+        total = torch.where(mirrored, step * (1 - target) - point, step * target + point)
+        # With exp for sigmoid, the solution is known from Wright's ω, which gives a close start.
+        argument = total + step.log()
+        omega = (argument - argument.log()).where(argument > 1, argument.exp().log1p() / 1.3)
+        z = (omega / step).log().where(argument > 1, total - omega).clamp_max_(0)
+        for _ in range(_PROX_STEPS):
+            mass = z.sigmoid()
+            pull = step * mass
+            z = (z - (z + pull - total) / (1 + pull * (1 - mass))).clamp_max_(0)
+        return self.derivative((-z).where(mirrored, z), target)
+
+    def prox_derivative(self, point: Tensor, target: Tensor, step: Tensor, slope: Tensor) -> Tensor:
+        return (1 + step * (target + slope) * (1 - target - slope)).reciprocal()
+
+    def fenchel_young(self, prediction: Tensor, target: Tensor, dual: Tensor) -> Tensor:
+        one, zero = (target + dual).clamp_min(0), (1 - target - dual).clamp_min(0)
+        entropy = torch.xlogy(one, one) + torch.xlogy(zero, zero)
+        divergence = entropy - one * logsigmoid(prediction) - zero * logsigmoid(-prediction)
+        return divergence.clamp_min(0)

@@ -1,0 +1,69 @@
+"""Checks that a loss's assumptions hold for this fit."""
+
+import math
+
+import torch
+
+from torchstruct.design import Design
+from torchstruct.losses import Loss
+from torchstruct.numerics.probes import random_signs
+from torchstruct.numerics.tensors import TINY
+from torchstruct.solvers.loop import warn_caller
+from torchstruct.solvers.problem import Problem
+from torchstruct.solvers.separation import is_separated
+from torchstruct.solvers.working_sets import Block
+
+_POWER_STEPS = 12
+# How far the top eigenvalue may exceed that of independent columns, and the sizes each other.
+_CLEARLY = 1.5
+_UNEQUAL = 3
+
+
+def refuse_separation(problem: Problem, block: Block, tol: float) -> None:
+    """Raise if the block's densest fit has no finite optimum."""
+    last = block.at(slice(-1, None))
+    point = last.point(problem.design.width)
+    for index in range(problem.batch):
+        one = problem.at(slice(-1, None)).member(index)
+        if is_separated(one, point.member(index), bool(last.solution.gap[index] <= tol)):
+            raise ValueError(
+                "the unpenalised columns tell the classes apart (complete or quasi-complete "
+                "separation), so no finite coefficients are best; penalise them, as with "
+                "penalty=0.01 * Ridge()"
+            )
+
+
+def warn_unless_isotropic(loss: Loss, design: Design) -> None:
+    """Warn if the columns are clearly correlated, or clearly of unequal variance."""
+    sizes = design.sizes[..., :-1]
+    unit = torch.nn.functional.pad(sizes.reciprocal().where(sizes > 0, 0), (0, 1))
+    vector = unit.sign() * (0.5 + random_signs(design.width, like=unit))
+    for _ in range(_POWER_STEPS):
+        vector = vector / vector.norm(dim=-1, keepdim=True).clamp_min(TINY)
+        vector = unit * design.correlate(design.predict(unit * vector))
+    rows = design.weights.square().sum(-1).reciprocal()
+    noise = 3 / rows.sqrt()
+    independent = (1 + (unit.count_nonzero(-1) / rows).sqrt()).square()  # Marchenko and Pastur.
+    if (vector.norm(dim=-1) > (_CLEARLY + noise) * independent).any():
+        fault, cure = "are clearly correlated", "use SIR"
+    elif (sizes.amax(-1) * unit.amax(-1) > _UNEQUAL * (1 + noise * math.log(design.width))).any():
+        fault, cure = "differ in variance", "use standardize=True, or SIR"
+    else:
+        return
+    warn_caller(f"the columns of X {fault}, so {loss} estimates Σθ and not θ; {cure}", UserWarning)
+
+
+def check_own_loss(problem: Problem) -> None:
+    """Raise unless a loss that is known only by `forward` is elementwise, finite and smooth."""
+    loss, target = problem.loss, problem.target
+    name, prediction = type(loss).__name__, problem.constant.expand_as(target)
+    values = loss(prediction, target)
+    if values.shape != target.shape:
+        raise ValueError(f"{name}.forward must return one loss for each prediction, unreduced")
+    if not (values.isfinite().all() and loss.derivative(prediction, target).isfinite().all()):
+        raise ValueError(f"{name} and its slope must be finite at every prediction, and are not")
+    if not loss.curvature(torch.cat([prediction, target], 1), target).any():
+        raise ValueError(
+            f"{name} has no curvature that autograd can see; your own loss must be smooth and "
+            "written in torch. For the absolute or pinball loss, use Check"
+        )

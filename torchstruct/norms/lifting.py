@@ -1,0 +1,151 @@
+"""Norms with no exact prox, restated on latent variables where they have one.
+
+Each *piece* of the penalty and the constraint gets variables of its own, and a map from those to
+the coefficients that it covers. The first piece to cover a coefficient gives its value. Each later
+one adds a *tie*: an equation that its copy must agree.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchstruct.norms.base import Expansion, Norm
+from torchstruct.norms.chain import chained, exact_parts, overlap
+from torchstruct.norms.jacobian import scattered
+from torchstruct.norms.l1 import L1
+from torchstruct.norms.split import agreed
+from torchstruct.norms.subset import Embedded
+
+
+class _Piece(NamedTuple):
+    #: Which of the lifted norms it belongs to.
+    source: int
+    form: Expansion
+    covers: Tensor
+    #: Pieces of lower rank give the values first, so that their structure is exact.
+    rank: int
+
+
+class Lifting:
+    """The latent form of a penalty, a constraint or both. `norms` act on disjoint variables."""
+
+    def __init__(self, pieces: list[_Piece]) -> None:
+        self._pieces = sorted(pieces, key=lambda piece: piece.rank)
+        self._widths = [piece.form.width for piece in self._pieces]
+        self.width = sum(self._widths)
+        taken = torch.zeros_like(pieces[0].covers)
+        self._owned, self._tied = [], []
+        for piece in self._pieces:
+            self._owned.append(piece.covers & ~taken)
+            self._tied.append((piece.covers & taken).nonzero()[:, 0])
+            taken = taken | piece.covers
+        #: The coefficient that each tie is about.
+        self.ties = torch.cat(self._tied)
+        self.norms = [self._norm(source) for source in sorted({piece.source for piece in pieces})]
+
+    @classmethod
+    def of(cls, norms: list[Norm], like: Tensor) -> "Lifting | None":
+        """The lifting of norms that are fitted to `like`'s width, or None if they need none."""
+        if len(norms) == 1 and norms[0].traits.exact and not _has_ordinal_term(norms[0]):
+            return None
+        pieces = [piece for i, norm in enumerate(norms) for piece in _pieces(i, norm, like)]
+        free = ~torch.stack([piece.covers for piece in pieces]).any(0)
+        if free.any():
+            pieces.append(_plain(0, unpenalised(len(like)), free))
+        return None if len(pieces) == 1 and pieces[0].rank > 0 else cls(pieces)
+
+    def _norm(self, source: int) -> Norm:
+        like = torch.empty(self.width, dtype=torch.float64, device=self.ties.device)
+        if len(self._pieces) == 1:
+            return self._pieces[0].form.norm
+        places = torch.arange(self.width, device=like.device).split(self._widths)
+        pairs = zip(self._pieces, places, strict=True)
+        own = [Embedded(p.form.norm, place, self.width) for p, place in pairs if p.source == source]
+        return chained(list(own), like)
+
+    def _copies(self, latent: Tensor) -> list[Tensor]:
+        parts = zip(self._pieces, latent.split(self._widths, -1), strict=True)
+        return [piece.form.expand(part) for piece, part in parts]
+
+    def _coef(self, copies: list[Tensor]) -> Tensor:
+        coef = copies[0]
+        for copy, owned in zip(copies[1:], self._owned[1:], strict=True):
+            coef = copy.where(owned, coef)
+        return coef
+
+    def expand(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """The coefficients, and by how much each tie fails."""
+        copies = self._copies(latent)
+        coef = self._coef(copies)
+        tied = [copy[..., columns] for copy, columns in zip(copies, self._tied, strict=True)]
+        return coef, coef[..., self.ties] - torch.cat(tied, -1)
+
+    def pull_back(self, on_coef: Tensor, on_ties: Tensor) -> Tensor:
+        """The transpose of `expand`."""
+        total = on_coef.index_add(-1, self.ties, on_ties)
+        shares = on_ties.split([len(columns) for columns in self._tied], -1)
+        parts = zip(self._pieces, self._owned, self._tied, shares, strict=True)
+        return torch.cat(
+            [
+                piece.form.pull_back((total * owned).index_add_(-1, tied, share, alpha=-1))
+                for piece, owned, tied, share in parts
+            ],
+            -1,
+        )
+
+    def agreed(self, latent: Tensor) -> Tensor:
+        """The coefficients, with the zeros of every piece."""
+        copies = self._copies(latent)
+        coef = self._coef(copies)
+        pairs = zip(copies, self._pieces, strict=True)
+        return agreed(coef, [copy.where(piece.covers, coef) for copy, piece in pairs])
+
+    def moved_to(self, latent: Tensor, coef: Tensor) -> Tensor:
+        """Nearby latent variables whose every copy is `coef`."""
+        pairs = zip(self._pieces, self._copies(latent), strict=True)
+        moves = [piece.form.preimage((coef - copy) * piece.covers) for piece, copy in pairs]
+        return latent + torch.cat(moves, -1)
+
+
+def unpenalised(width: int) -> Norm:
+    """The seminorm that is 0 everywhere."""
+    return L1(torch.zeros(width, device="cpu"))
+
+
+def _has_ordinal_term(norm: Norm) -> bool:
+    return any(term.traits.ordinal for term in norm.summands())
+
+
+def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:
+    terms = [term for term in norm.summands() if term.profile(like).touched(like).any()]
+    for part in exact_parts(terms, like):
+        plain = []
+        for term in part:
+            form = term.expansion(like)
+            if form is None or (term.traits.exact and _is_anchored(term, part, like)):
+                plain.append(term)
+            else:
+                yield _Piece(source, form, term.profile(like).touched(like), 0)
+        if plain:
+            chain = chained(plain, like)
+            yield _plain(source, chain, chain.profile(like).touched(like))
+    if not terms:
+        yield _plain(source, unpenalised(len(like)), torch.ones_like(like, dtype=torch.bool))
+
+
+def _is_anchored(term: Norm, part: list[Norm], like: Tensor) -> bool:
+    """Whether an ℓ1 term leaves this seminorm no null space, so that its own prox will do."""
+    return any(other.profile(like).l1 is not None and overlap(term, other, like) for other in part)
+
+
+def _plain(source: int, norm: Norm, covers: Tensor) -> _Piece:
+    columns, width = covers.nonzero()[:, 0], len(covers)
+
+    def pick(values: Tensor) -> Tensor:
+        return values.index_select(-1, columns)
+
+    own = norm if len(columns) == width else norm.restrict(columns)
+    form = Expansion(own, len(columns), lambda part: scattered(part, columns, width), pick, pick)
+    return _Piece(source, form, covers, 1 + norm.traits.absolute)

@@ -1,0 +1,78 @@
+"""Restoring the equalities that unpenalised columns impose on a dual point."""
+
+import torch
+from torch import Tensor
+
+from torchstruct.numerics.tensors import EPSILON
+from torchstruct.solvers.problem import Point, Problem
+
+# A correlation is known only to this many roundings of the numbers summed in it.
+_ROUNDINGS = 16
+_PROJECTIONS = 3
+
+
+def rounding(problem: Problem, dual: Tensor) -> Tensor:
+    """The error of a correlation with a column of magnitude 1."""
+    return _ROUNDINGS * EPSILON * problem.design.mean(dual.square()).sqrt()
+
+
+def correlations_of(problem: Problem, dual: Tensor) -> Tensor:
+    """The columns' correlations with the negated dual, less their rounding."""
+    sums = problem.design.correlate(-dual)
+    slack = rounding(problem, dual) * problem.design.magnitudes
+    return sums.abs().sub_(slack).relu_().copysign_(sums)
+
+
+def balance(problem: Problem, point: Point) -> tuple[Tensor, Tensor, Tensor]:
+    """Make the dual orthogonal to the unpenalised columns; also its correlations, and success.
+
+    A column held at the edge of a cone may keep a correlation that pushes it outwards.
+    """
+    (columns, free), cone, dual = problem.free_columns(), problem.one_sided(), point.dual
+    held = None if cone is None else (cone & (point.coef <= 0))[..., columns]
+    for attempt in range(_PROJECTIONS + 1):
+        correlations = correlations_of(problem, dual)
+        excess = correlations[..., columns] * free
+        if cone is not None and held is not None:
+            held = held & (excess <= 0)
+            excess = excess.where(~cone[columns] | (excess > 0), 0)
+        unbalanced = excess.any(-1, keepdim=True)
+        if attempt == _PROJECTIONS or not unbalanced.any():
+            break
+        binding = free if held is None else free & ~held
+        dual = _project(problem, dual, columns, binding).where(unbalanced, dual)
+    return dual, correlations, ~unbalanced
+
+
+def room_to_move(problem: Problem, dual: Tensor) -> Tensor | None:
+    """Each slope's distance from the nearer of its bounds, if it has any."""
+    if (bounds := problem.loss.dual_bounds(problem.target)) is None:
+        return None
+    room = torch.minimum(dual - bounds[0], bounds[1] - dual).clamp_min_(0)
+    return room.where(room.isfinite(), dual.abs().amax(-1, keepdim=True)) if problem.tied else room
+
+
+def _project(problem: Problem, dual: Tensor, columns: Tensor, binding: Tensor) -> Tensor:
+    """Project the dual off these columns where `binding`, moving each row by its room to move."""
+    design, room = problem.design, room_to_move(problem, dual)
+    if binding.ndim > 1:
+        somewhere = binding.flatten(0, 1).any(0)
+        columns, binding = columns[somewhere], binding[..., somewhere]
+    sizes = design.sizes[..., columns]
+    unit = sizes.reciprocal().where(binding & (sizes > 0), 0)
+    excess = (design.correlate(dual)[..., columns] * unit)[..., None]
+    if len(columns) <= design.rows:
+        gram = design.gram(columns, room) * unit[..., None] * unit[..., None, :]
+        move = torch.linalg.pinv(gram, hermitian=True) @ excess
+    else:
+        roots = (design.weights if room is None else design.weights * room).sqrt()
+        inverse = torch.linalg.pinv(
+            design.dense(columns)[:, None] * roots[..., None] * unit[..., None, :]
+        )
+        move = inverse @ (inverse.mT @ excess)
+    coef = dual.new_zeros(*dual.shape[:2], design.width)
+    coef[..., columns] = move[..., 0] * unit
+    shift, bounds = design.predict(coef), problem.loss.dual_bounds(problem.target)
+    if room is None or bounds is None:
+        return dual - shift
+    return (dual - room * shift).clamp_min_(bounds[0]).clamp_max_(bounds[1])
