@@ -5,9 +5,23 @@ from pathlib import Path
 
 import numpy as np
 
-from .problem import GROUP, LASSO, MEDIAN, Array, Family, Problem
-
-ACTIVE_GROUPS = {LASSO: 20, MEDIAN: 10, GROUP: 3}
+from .arrays import Array, Design
+from .families import (
+    FUSED,
+    GROUP_LASSO,
+    GROUP_MEDIAN,
+    HUBER,
+    K_SUPPORT,
+    LASSO,
+    LOGISTIC,
+    MEDIAN,
+    NUCLEAR,
+    SLOPE,
+    SPARSE,
+    Family,
+)
+from .problem import Problem
+from .synthetic import dense_design, sparse_design
 
 
 @dataclass(frozen=True)
@@ -16,6 +30,7 @@ class Synthetic:
     n: int
     p: int
     correlation: float = 0.0
+    entries: int | None = None  # how many, if X is sparse
 
     @property
     def name(self) -> str:
@@ -24,17 +39,12 @@ class Synthetic:
 
     def build(self, seed: int, data: Path) -> Problem:
         rng = np.random.default_rng([seed, self.n, self.p])
-        X = np.sqrt(1 - self.correlation) * rng.standard_normal((self.n, self.p))
-        X += np.sqrt(self.correlation) * rng.standard_normal((self.n, 1))
-        coef = np.zeros(self.p).reshape(-1, self.family.group_size)
-        active = rng.choice(len(coef), ACTIVE_GROUPS[self.family], replace=False)
-        coef[active] = rng.choice([-1.0, 1.0], coef[active].shape)
-        signal = X @ coef.ravel()
-        if self.family.loss == "squared":
-            noise = rng.normal(0, np.sqrt(signal.var() / 3), self.n)
+        if self.entries:
+            X = sparse_design(rng, self.n, self.p, self.entries)
         else:
-            noise = rng.standard_t(2, self.n)
-        return pose(self.family, X, signal + noise)
+            X = dense_design(rng, self.n, self.p, self.correlation)
+        signal = X @ self.family.truth(rng, self.p)
+        return pose(self.family, X, self.family.response(rng, signal))
 
 
 @dataclass(frozen=True)
@@ -52,18 +62,13 @@ class Real:
         return pose(self.family, (X - X.mean(axis=0)) / X.std(axis=0), table[:, 0])
 
 
-def pose(family: Family, X: Array, y: Array) -> Problem:
+def pose(family: Family, X: Design, y: Array) -> Problem:
     """Attach the family's strengths to the data."""
-    n, p = X.shape
-    if family is LASSO:
-        largest = np.abs(X.T @ (y - y.mean())).max() / n
-        return Problem(family, X, y, np.geomspace(largest, largest / 100, 100))
-    size = family.group_size
-    width = np.sqrt(np.log(p / size)) + (np.sqrt(size) if size > 1 else 0)
-    return Problem(family, X, y, np.array([0.5 * width / np.sqrt(n)]))
+    return Problem(family, X, y, family.strengths(family.loss, family.norm, X, y))
 
 
 Job = Synthetic | Real
+SHAPES = [(500, 5000), (200, 20_000), (5000, 500), (200, 500)]
 JOBS: list[Job] = [
     Synthetic(LASSO, 1000, 10_000),
     Synthetic(LASSO, 200, 50_000),
@@ -78,5 +83,13 @@ JOBS: list[Job] = [
     Synthetic(MEDIAN, 100_000, 50),
     Real(MEDIAN, "riboflavin.csv.gz"),
     Real(MEDIAN, "eyedata.csv"),
-    Synthetic(GROUP, 500, 5000),
+    Synthetic(GROUP_MEDIAN, 500, 5000),
+    Synthetic(GROUP_LASSO, 500, 5000, correlation=0.5),
+    *(
+        Synthetic(family, n, p)
+        for family in (GROUP_LASSO, SLOPE, LOGISTIC, HUBER)
+        for n, p in SHAPES
+    ),
+    *(Synthetic(family, 500, 1000) for family in (K_SUPPORT, NUCLEAR, FUSED)),
+    Synthetic(SPARSE, 100_000, 100_000, entries=10_000_000),
 ]

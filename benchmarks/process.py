@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from .contenders import PRODUCT, Method
-from .problem import Family
+from .families import PATIENCE, Family
 
 ROOT = Path(__file__).resolve().parent.parent
-PATIENCE = 300.0  # seconds for any one reply
 
 Ask = Callable[[Any, float], dict[str, Any]]  # a request and a time limit, to the reply
 

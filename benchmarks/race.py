@@ -7,9 +7,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from .arrays import nbytes
 from .contenders import PRODUCT, Method
-from .problem import Family, Problem
-from .process import PATIENCE, Ask, NoAnswer, worker
+from .families import PATIENCE, Family
+from .problem import Problem
+from .process import Ask, NoAnswer, worker
 
 ACCURACY = 1e-6
 
@@ -65,6 +67,7 @@ class Result:
     skipped: str = ""
     x_bytes: int = 0
     extra_bytes: int | None = None
+    peak_bytes: int | None = None  # of the product's whole process
 
     @property
     def fastest_peer(self) -> Entry | None:
@@ -80,9 +83,9 @@ class Result:
             trial.excess = float(excess)
 
 
-def repeat(trial: Trial, ask: Ask) -> None:
+def repeat(trial: Trial, ask: Ask, cold: int) -> None:
     """Time solves for a second, 20 at most; and at least three, unless 5 s have gone."""
-    while len(trial.seconds) < 20 and sum(trial.seconds) < (5 if len(trial.seconds) < 3 else 1):
+    while len(warm := trial.seconds[cold:]) < 20 and sum(warm) < (5 if len(warm) < 3 else 1):
         trial.seconds.append(ask(trial.tol, PATIENCE)["seconds"])
 
 
@@ -90,7 +93,7 @@ def climb(method: Method, problem: Problem, folder: Path, result: Result) -> Non
     """Tighten the tolerance until the method qualifies or is clearly slower than another peer."""
     rival = result.fastest_peer
     # The margins allow for noise and for a cold first call.
-    limit = 1.25 * rival.seconds + 0.5 if rival else PATIENCE
+    limit = min(1.25 * rival.seconds + 0.5 if rival else np.inf, problem.family.patience)
     entry = Entry(method.contender, method.name)
     result.entries.append(entry)
 
@@ -115,14 +118,15 @@ def climb(method: Method, problem: Problem, folder: Path, result: Result) -> Non
                 if rival and len(entry.trials) > 1 and spent > rival.seconds:
                     raise NoAnswer(f"> {spent:.3g} s")
             if entry.counted:
-                repeat(entry.counted, ask)
+                # The product's first solve may compile, which must not use up its repeats.
+                repeat(entry.counted, ask, cold=int(method is PRODUCT))
     except NoAnswer as reason:
         entry.stopped = str(reason)
     print(f"  {entry.name}: {entry.outcome}", file=sys.stderr)
 
 
 def race(job: str, problem: Problem, peers: list[Method]) -> Result:
-    result = Result(job, problem.family, x_bytes=problem.X.nbytes)
+    result = Result(job, problem.family, x_bytes=nbytes(problem.X))
     with TemporaryDirectory() as name:
         folder = Path(name)
         problem.save(folder)
@@ -132,7 +136,8 @@ def race(job: str, problem: Problem, peers: list[Method]) -> Result:
         if result.entries[0].trials:
             try:
                 with worker(PRODUCT, problem.family, folder) as (_, ask):
-                    result.extra_bytes = ask("memory", PATIENCE)["bytes"]
+                    reply = ask("memory", PATIENCE)
+                result.extra_bytes, result.peak_bytes = reply["extra"], reply["peak"]
             except NoAnswer as reason:
                 print(f"  memory: {reason}", file=sys.stderr)
     return result

@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 from statistics import geometric_mean
 
-from .problem import Family
+from .families import Family
 from .race import ACCURACY, Entry, Result
 from .worker import version
 
@@ -43,14 +43,21 @@ def speedup(result: Result) -> float | None:
     return peer.seconds / result.entries[0].seconds if peer and result.entries[0].counted else None
 
 
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
 def memory(result: Result) -> str:
-    if result.extra_bytes is None:
+    if result.extra_bytes is None or result.peak_bytes is None:
         return "not measured"
     multiple = result.extra_bytes / result.x_bytes
     text = f"{multiple:.2f} × {result.x_bytes / 1e6:.3g} MB"
+    if target := result.family.peak_target:
+        peak = f"process peak {result.peak_bytes / 1e9:.2f} GB of {target / 1e9:g} GB allowed"
+        return f"{text}; {peak}, {verdict(result.peak_bytes < target)}"
     if result.x_bytes < MEMORY_FROM_BYTES:
         return text
-    return f"{text}, {'met' if multiple < MEMORY_TARGET else 'MISSED'}"
+    return f"{text}, {verdict(multiple < MEMORY_TARGET)}"
 
 
 def job_row(result: Result) -> list[str]:
@@ -63,14 +70,19 @@ def job_row(result: Result) -> list[str]:
 
 
 def family_row(family: Family, results: list[Result]) -> list[str]:
-    ratios = [speedup(result) for result in results if result.family is family]
-    known = [ratio for ratio in ratios if ratio]
-    row = [family.name, f"{len(known)} of {len(ratios)}", f"{family.target:g}×"]
-    if not known:
-        return [*row, "", "incomplete"]
-    mean = geometric_mean(known)
-    verdict = "met" if mean >= family.target else "MISSED"
-    return [*row, f"{mean:.2f}×", verdict if known == ratios else "incomplete"]
+    own = [result for result in results if result.family is family]
+    ratios = [ratio for ratio in map(speedup, own) if ratio]
+    mean = geometric_mean(ratios) if ratios else 0
+    if family.target:
+        target, known, met = f"{family.target:g}×", len(ratios), mean >= family.target
+    else:
+        assert family.peak_target
+        # Little memory counts only with a right answer.
+        peaks = [each.peak_bytes for each in own if each.peak_bytes and each.entries[0].counted]
+        target, known = f"peak under {family.peak_target / 1e9:g} GB", len(peaks)
+        met = max(peaks, default=0) < family.peak_target
+    outcome = verdict(met) if known == len(own) else "incomplete"
+    return [family.name, f"{known} of {len(own)}", target, f"{mean:.2f}×" if mean else "", outcome]
 
 
 def entry_row(job: str, entry: Entry) -> list[str]:
@@ -94,7 +106,8 @@ def markdown(results: list[Result], seed: int) -> str:
             [family_row(family, results) for family in families],
         ),
         "## Every method",
-        "A first call is a fresh process's first solve, at whichever tolerance it tried first.",
+        "A first call is a fresh process's first solve, at whichever tolerance it tried first. "
+        "skglm's comes after it has compiled its kernels on a smaller problem.",
         table(
             ["Job", "Method", "Warm", "First call", "Excess objective"],
             [entry_row(result.job, entry) for result in results for entry in result.entries],

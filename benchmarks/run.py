@@ -41,7 +41,7 @@ def run(job: Job, options: argparse.Namespace) -> Result:
 
 def save(results: list[Result], options: argparse.Namespace) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
-    jobs = [asdict(result) for result in results]
+    jobs = [asdict(result) | {"family": result.family.name} for result in results]
     record = {"seed": options.seed, "environment": environment(results), "jobs": jobs}
     (options.out / "results.json").write_text(json.dumps(record, indent=1))
     (options.out / "results.md").write_text(markdown(results, options.seed), encoding="utf-8")

@@ -3,7 +3,7 @@
 Arguments: the problem's folder, its family and the method. The worker speaks in JSON lines:
 first {"version"}, or {"missing"} if the package is absent; then {"seconds", "converged"} for each
 tolerance that it reads, with the answer left in the file `solution`. The request "memory" gets
-{"bytes"} instead. An R script speaks the same way.
+{"extra", "peak"} in bytes instead. An R script speaks the same way.
 """
 
 import ctypes
@@ -14,16 +14,15 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .contenders import METHODS
+from .contenders import find
 from .problem import Problem
-from .solvers import Solution
+from .solvers.common import Solution
 
 MODULES = {"scikit-learn": "sklearn.linear_model"}  # where the package's name is not enough
 DISTRIBUTIONS = {"torchstruct": "torchstruct-stats"}
@@ -41,7 +40,9 @@ def timed(solve: Callable[..., Solution], problem: Problem, tol: Any, out: Path)
     intercept, coef, converged = solve(problem, tol)
     seconds = time.perf_counter() - start
     coef = coef.toarray() if hasattr(coef, "toarray") else np.asarray(coef)
-    np.column_stack([np.asarray(intercept).reshape(-1), np.atleast_2d(coef)]).tofile(out)
+    rows = np.column_stack([np.asarray(intercept).reshape(-1), np.atleast_2d(coef)])
+    # A path that stopped early must fail here, where it cannot end the whole run.
+    rows.reshape(len(problem.strengths), 1 + problem.X.shape[1]).tofile(out)
     return {"seconds": seconds, "converged": converged}
 
 
@@ -49,36 +50,35 @@ def high_water_mark() -> int:
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
-def extra_memory(solve: Callable[..., Solution], problem: Problem) -> dict[str, Any]:
-    """Growth of the resident high-water mark during one solve. Needs Linux and glibc."""
-    # A small problem of the same shape loads the kernels, but leaves no full-size workspace.
-    n, p = (max(size // 4, 50) for size in problem.X.shape)
-    solve(replace(problem, X=problem.X[:n, :p].copy(), y=problem.y[:n]), None)
+def memory(solve: Callable[..., Solution], problem: Problem) -> dict[str, Any]:
+    """The resident high-water mark, and its growth during one solve. Needs Linux and glibc."""
+    solve(problem.corner(), None)  # loads the kernels, but leaves no full-size workspace
+    loading = high_water_mark()
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or the solve could reuse freed pages unseen
     Path("/proc/self/clear_refs").write_text("5")
     before = high_water_mark()
     solve(problem, None)
-    return {"bytes": high_water_mark() - before}
+    return {"extra": high_water_mark() - before, "peak": max(high_water_mark(), loading)}
 
 
 def main(folder: str, family_name: str, method_name: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a solver prints must not pass for a reply
-    method = METHODS[method_name]
+    method, family = find(method_name, family_name)
     assert method.solve is not None
     module = MODULES.get(method.contender, method.contender)
     if util.find_spec(module.partition(".")[0]) is None:
         print(json.dumps({"missing": method.contender}), file=replies)
         return
     importlib.import_module(module)
-    family = next(family for family in method.families if family.name == family_name)
-    problem = Problem.load(family, Path(folder))
-    problem = replace(problem, X=np.asarray(problem.X, order=method.order))
+    problem = Problem.load(family, Path(folder)).arranged(method.order)
+    if method.compiles:  # before the greeting, so that compiling cannot get it cut off
+        method.solve(problem.corner().arranged(method.order), method.tolerances[-1])
     print(json.dumps({"version": version(method.contender)}), file=replies)
     for request in map(json.loads, sys.stdin):
         if request == "memory":
-            reply = extra_memory(method.solve, problem)
+            reply = memory(method.solve, problem)
         else:
             reply = timed(method.solve, problem, request, Path(folder) / "solution")
         print(json.dumps(reply), file=replies)
