@@ -1,13 +1,12 @@
 """The group norm."""
 
-import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchstruct.norms.along import Along
 from torchstruct.norms.base import (
     Norm,
     Number,
@@ -20,7 +19,6 @@ from torchstruct.norms.base import (
     times_weight,
     weighted,
 )
-from torchstruct.norms.deferred import Deferred
 from torchstruct.norms.jacobian import Jacobian, RankOne, segment_sums
 from torchstruct.norms.l1 import l1_multiplier
 from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
@@ -56,7 +54,7 @@ class GroupL2(Norm):
 
         For the weight of a linear or convolutional layer, 0 groups by output and 1 by input.
         """
-        return _Along(axis)
+        return Along(axis)
 
     def extra_repr(self) -> str:
         return f"{len(self.weights)} groups"
@@ -145,21 +143,3 @@ class GroupL2(Norm):
     def restrict(self, columns: Tensor) -> Norm:
         kept, groups = self.groups[columns.to(self.groups.device)].unique(return_inverse=True)
         return GroupL2(groups, self.weights[kept])
-
-
-class _Along(Deferred):
-    def __init__(self, axis: int) -> None:
-        super().__init__()
-        self.axis = operator.index(axis)
-
-    def __repr__(self) -> str:
-        return f"GroupL2.along({self.axis})"
-
-    @property
-    def traits(self) -> Traits:
-        return ENTRYWISE
-
-    def for_shape(self, shape: Sequence[int]) -> Norm:
-        if not -len(shape) <= self.axis < len(shape):
-            raise ValueError(f"{self} does not fit a parameter of shape {tuple(shape)}")
-        return GroupL2(np.broadcast_to(np.indices(shape, sparse=True)[self.axis], shape).flatten())
