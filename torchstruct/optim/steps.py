@@ -1,5 +1,6 @@
 """Proximal steps as plain functions of tensors, batched over the leading axes."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -70,3 +71,71 @@ def fista_step(
     velocity = trial - point
     age = (age + 1).where(inner(weighted_move, velocity) >= 0, 0)
     return trial, Momentum(velocity, age, scale.where(allowance == 0, scale * _GROWTH)), trial_value
+
+
+def heavy_ball(
+    gradient: Tensor,
+    buffer: Tensor,
+    buffer_weight: float,
+    momentum: float,
+    dampening: float = 0.0,
+    nesterov: bool = False,
+) -> tuple[Tensor, float, float]:
+    """Add `gradient` to `buffer` in place, as `torch.optim.SGD` does.
+
+    The buffer and the direction are weighted sums of past gradients. This returns the direction,
+    the sum of its weights, and the new sum of the buffer's, which starts at 0.
+    """
+    share = 1 - dampening if buffer_weight > 0 else 1.0
+    buffer.mul_(momentum).add_(gradient, alpha=share)
+    buffer_weight = momentum * buffer_weight + share
+    if nesterov:
+        return gradient.add(buffer, alpha=momentum), 1 + momentum * buffer_weight, buffer_weight
+    return buffer, buffer_weight, buffer_weight
+
+
+def sgd_step(
+    point: Tensor,
+    direction: Tensor,
+    weight: float,
+    prox: Callable[[Tensor, Tensor], Tensor],
+    lr: Tensor,
+) -> Tensor:
+    """The point after a proximal step along a sum of gradients whose weights add to `weight`.
+
+    `prox(v, step)` counts the penalty that many times too, or momentum would weaken it.
+    """
+    return prox(point.addcmul(direction, lr, value=-1), lr * weight)
+
+
+class Moments(NamedTuple):
+    """Adam's running means of the gradient and its square, and the step's number, from 1."""
+
+    mean: Tensor
+    square: Tensor
+    age: int
+
+
+def adam_step(
+    point: Tensor,
+    gradient: Tensor,
+    moments: Moments,
+    prox: Callable[[Tensor, Tensor, Tensor], Tensor],
+    pooled: Callable[[Tensor], Tensor],
+    lr: Tensor,
+    betas: tuple[float, float],
+    eps: float,
+) -> Tensor:
+    """The point after a proximal Adam step. The moments take in `gradient` in place.
+
+    `prox(v, lr, metric)` takes steps of `lr * metric`, which `pooled` makes equal within blocks.
+    """
+    (mean, square, age), (mean_decay, square_decay) = moments, map(float, betas)
+    mean.lerp_(gradient, 1 - mean_decay)
+    square.mul_(square_decay).addcmul_(gradient, gradient, value=1 - square_decay)
+    correction = math.sqrt(1 - square_decay**age)
+    # This is 1 / (√v + eps), less a factor of `correction` that is cheaper to put on `lr`.
+    metric = pooled(square).sqrt().add_(eps * correction).reciprocal_()
+    lr = lr * correction
+    moved = (mean * metric).mul_(lr / (mean_decay**age - 1)).add_(point)
+    return prox(moved, lr, metric)
