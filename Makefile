@@ -7,7 +7,7 @@ demo: .venv/demo
 	$(BIN)/python -m trainers.compare --config configs/demo.yaml $(ARGS)
 
 test: .venv/dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,7 +1,12 @@
+import os
+
 import pytest
 import torch
 
 import torchstruct as ts
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each core already has a process.
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

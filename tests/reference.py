@@ -4,31 +4,97 @@ import cvxpy as cp
 import numpy as np
 
 import torchstruct as ts
-from torchstruct.norms import Scaled, Sum
+from torchstruct.norms import Ball, OnColumns, Scaled, Sum
+
+from own import Largest, PseudoHuber
+
+
+def _numpy(tensor):
+    return tensor.detach().double().numpy()
+
+
+def _priced(weights, sizes):
+    excluded = np.isinf(weights)
+    return np.where(excluded, 0, weights) @ sizes, [sizes[excluded] <= 0] if excluded.any() else []
+
+
+def _scaled(norm, coef):
+    value, constraints = norm_expression(norm.norm, coef)
+    return norm.factor.item() * value, constraints
+
+
+def _sum(norm, coef):
+    values, constraints = zip(*(norm_expression(t, coef) for t in norm.terms), strict=True)
+    return sum(values), [each for part in constraints for each in part]
+
+
+def _k_support(norm, coef):
+    # The variational form: half of (Σ coef² / share + cap), with Σ share ≤ k cap.
+    share, ratio, cap = cp.Variable(coef.size), cp.Variable(coef.size), cp.Variable()
+    cone = cp.SOC(share + ratio, cp.vstack([2 * coef, share - ratio]))
+    return (cp.sum(ratio) + cap) / 2, [cone, share <= cap, cp.sum(share) <= norm.k * cap]
+
+
+def _groups(norm, coef):
+    weights, groups = _numpy(norm.weights), norm.groups.numpy()
+    return _priced(weights, cp.hstack([cp.norm2(coef[groups == g]) for g in range(len(weights))]))
+
+
+def _overlapping(norm, coef):
+    parts = cp.Variable(len(norm.columns))
+    value, constraints = _groups(norm.parts, parts)
+    return value, [*constraints, np.eye(coef.size)[:, norm.columns.numpy()] @ parts == coef]
+
+
+def _atomic(norm, coef):
+    amounts = cp.Variable(len(norm.atoms))
+    return cp.norm1(amounts), [amounts @ _numpy(norm.atoms) == coef]
+
+
+def _l1(norm, coef):
+    return _priced(np.ones(coef.size) if norm.weights is None else _numpy(norm.weights), cp.abs(coef))
+
+
+_NORMS = {
+    Scaled: _scaled,
+    Sum: _sum,
+    OnColumns: lambda norm, x: norm_expression(norm.norm, x[np.arange(x.size)[norm.columns]]),
+    ts.L1: _l1,
+    ts.GroupL2: _groups,
+    ts.KSupport: _k_support,
+    ts.OverlappingGroups: _overlapping,
+    ts.Atomic: _atomic,
+    ts.OWL: lambda norm, x: (cp.dotsort(cp.abs(x), _numpy(norm.weights)), []),
+    ts.Nuclear: lambda norm, x: (cp.normNuc(cp.reshape(x, norm.shape, order="C")), []),
+    ts.Fused: lambda norm, x: (cp.norm1(cp.diff(x)) if x.size > 1 else 0 * cp.sum(x), []),
+    ts.L2: lambda norm, x: (cp.norm2(x), []),
+    ts.Ridge: lambda norm, x: (cp.sum_squares(x) / 2, []),
+    ts.NonNegative: lambda norm, x: (0 * cp.sum(x), [x >= 0]),
+    Largest: lambda norm, x: (cp.norm_inf(x), []),
+}
 
 
 def norm_expression(norm, coef):
     """The norm as a CVXPY expression, and the constraints that define it."""
-    if isinstance(norm, Scaled):
-        value, constraints = norm_expression(norm.norm, coef)
-        return float(norm.factor) * value, constraints
-    if isinstance(norm, Sum):
-        values, constraints = zip(*(norm_expression(t, coef) for t in norm.terms), strict=True)
-        return sum(values), [each for part in constraints for each in part]
-    if isinstance(norm, ts.KSupport):
-        # The variational form: half of (Σ coef² / share + cap), with Σ share ≤ k cap.
-        p = coef.shape[0]
-        share, ratio, cap = cp.Variable(p), cp.Variable(p), cp.Variable()
-        cone = cp.SOC(share + ratio, cp.vstack([2 * coef, share - ratio]))
-        return (cp.sum(ratio) + cap) / 2, [cone, share <= cap, cp.sum(share) <= norm.k * cap]
-    if isinstance(norm, ts.L1):
-        weights = np.ones(coef.shape[0]) if norm.weights is None else norm.weights.numpy()
-        sizes = cp.abs(coef)
-    else:
-        weights, groups = norm.weights.numpy(), norm.groups.numpy()
-        sizes = cp.hstack([cp.norm2(coef[groups == g]) for g in range(len(weights))])
-    excluded = np.isinf(weights)
-    return np.where(excluded, 0, weights) @ sizes, [sizes[excluded] <= 0] if excluded.any() else []
+    return _NORMS[type(norm)](norm, coef)
+
+
+def mean_loss(loss, prediction, target, weights):
+    """The weighted mean of a prepared loss, as a CVXPY expression."""
+    residual = target - prediction
+    if isinstance(loss, ts.Check):
+        return weights @ cp.maximum(loss.tau * residual, (loss.tau - 1) * residual)
+    if isinstance(loss, ts.Huber):
+        return weights @ cp.huber(residual, float(loss.delta)) / 2
+    if isinstance(loss, ts.Logistic):
+        return weights @ (cp.logistic(prediction) - cp.multiply(target, prediction))
+    if isinstance(loss, ts.SIRLinear):
+        return -(weights * target) @ prediction
+    if isinstance(loss, PseudoHuber):
+        return weights @ cp.norm(cp.vstack([residual, np.ones(len(target))]), axis=0)
+    if isinstance(loss, ts.TruncatedSquared):
+        weights = weights * _numpy(loss.emphasis).ravel()
+    return cp.sum_squares(cp.multiply(np.sqrt(weights), residual)) / 2
 
 
 def minimise(objective, constraints):
@@ -37,8 +103,8 @@ def minimise(objective, constraints):
     return problem.solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
 
 
-def optimum(model, X, target, weights=None):
-    """The least objective of a model with a stated strength or radius. SIR takes its scores."""
+def optimum(model, X, target, weights=None, loss=None):
+    """The least objective of a model with stated levels, given its prepared loss and targets."""
     n, p = X.shape
     weights = np.full(n, 1 / n) if weights is None else weights / weights.sum()
     if model.standardize:
@@ -47,17 +113,14 @@ def optimum(model, X, target, weights=None):
     if model.intercept:
         X = X - weights @ X
     coef = cp.Variable(p)
-    residual = target - X @ coef - (cp.Variable() if model.intercept else 0)
-    if isinstance(model.loss, ts.Check):
-        tau = model.loss.tau
-        objective = weights @ cp.maximum(tau * residual, (tau - 1) * residual)
-    else:
-        objective = cp.sum_squares(cp.multiply(np.sqrt(weights), residual)) / 2
-    constraints = []
+    prediction = X @ coef + (cp.Variable() if model.intercept and not model.loss.linear else 0)
+    objective, constraints = mean_loss(loss or model.loss, prediction, target, weights), []
     if model.penalty is not None:
         value, constraints = norm_expression(model.penalty, coef)
         objective = objective + value
-    if model.constraint is not None:
-        value, constraints = norm_expression(model.constraint.norm, coef)
-        constraints.append(value <= float(model.constraint.radius))
+    if isinstance(model.constraint, Ball):
+        value, more = norm_expression(model.constraint.norm, coef)
+        constraints = [*constraints, *more, value <= model.constraint.radius.item()]
+    elif model.constraint is not None:
+        constraints = constraints + norm_expression(model.constraint, coef)[1]
     return minimise(objective, constraints)

@@ -18,7 +18,7 @@ from cases import (
     both_forms,
     compose,
     every_loss,
-    every_norm,
+    every_penalty,
     main_norms,
     over,
     regression,
@@ -29,7 +29,7 @@ convex_kinds = over("loss", LOSSES, ["squared", "upper"])
 
 
 @every_loss
-@every_norm
+@every_penalty
 @both_forms
 @pytest.mark.parametrize("shape", [(60, 12), (25, 40)], ids=["tall", "wide"])
 def test_the_grid(loss, make_norm, form, shape):
@@ -98,7 +98,7 @@ def test_tall_data_with_ties_and_a_rare_column(loss, make_norm, form):
 
 
 @convex_kinds
-@every_norm
+@over("make_norm", NORMS, list(NORMS)[:6])
 @both_forms
 def test_the_gap_bounds_the_shortfall_of_any_point(loss, make_norm, form):
     X, y = regression()

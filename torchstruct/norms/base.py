@@ -147,7 +147,8 @@ class Norm(nn.Module, ABC):
         self, v: Tensor, radius: Tensor, step: Number, guess: Tensor | None = None
     ) -> Tensor:
         """The least m with R(prox(v, m · step)) ≤ radius. Both keep the last axis."""
-        weights = self.column_weights(v)
+        profile = self.profile(v)
+        weights = profile.weights(v)
 
         def excess(multiplier: Tensor) -> Tensor:
             return self(self.shrink(v, multiplier * step))[..., None] - radius
@@ -155,7 +156,8 @@ class Norm(nn.Module, ABC):
         # Twice the triangle inequality's bound on the dual norm, where a true norm's prox is 0.
         upper = 2 * (v.abs() / step / weights.where(weights > 0, 1)).sum(-1, keepdim=True)
         at_zero = excess(torch.zeros_like(upper))
-        upper = upper_bound(excess, upper.where(at_zero > 0, 0))
+        if profile.ridge is not None or not self.traits.absolute:
+            upper = upper_bound(excess, upper.where(at_zero > 0, 0))
         return decreasing_root(excess, at_zero.where(radius > 0, 0), upper, guess).where(
             radius > 0, upper
         )

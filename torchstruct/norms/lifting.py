@@ -18,6 +18,8 @@ from torchstruct.norms.l1 import L1
 from torchstruct.norms.split import agreed
 from torchstruct.norms.subset import Embedded
 
+_JUMPS, _LATENT, _PLAIN, _ABSOLUTE = range(4)
+
 
 class _Piece(NamedTuple):
     #: Which of the lifted norms it belongs to.
@@ -43,6 +45,8 @@ class Lifting:
             taken = taken | piece.covers
         #: The coefficient that each tie is about.
         self.ties = torch.cat(self._tied)
+        #: Which latent variables are the jumps of a fused norm.
+        self.jumps = torch.cat([taken.new_full((p.form.width,), p.rank == _JUMPS) for p in self._pieces])
         self.norms = [self._norm(source) for source in sorted({piece.source for piece in pieces})]
 
     @classmethod
@@ -54,7 +58,7 @@ class Lifting:
         free = ~torch.stack([piece.covers for piece in pieces]).any(0)
         if free.any():
             pieces.append(_plain(0, unpenalised(len(like)), free))
-        return None if len(pieces) == 1 and pieces[0].rank > 0 else cls(pieces)
+        return None if len(pieces) == 1 and pieces[0].rank > _LATENT else cls(pieces)
 
     def _norm(self, source: int) -> Norm:
         like = torch.empty(self.width, dtype=torch.float64, device=self.ties.device)
@@ -127,7 +131,7 @@ def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:
             if form is None or (term.traits.exact and _is_anchored(term, part, like)):
                 plain.append(term)
             else:
-                yield _Piece(source, form, term.profile(like).touched(like), 0)
+                yield _Piece(source, form, term.profile(like).touched(like), _JUMPS if term.traits.ordinal else _LATENT)
         if plain:
             chain = chained(plain, like)
             yield _plain(source, chain, chain.profile(like).touched(like))
@@ -148,4 +152,4 @@ def _plain(source: int, norm: Norm, covers: Tensor) -> _Piece:
 
     own = norm if len(columns) == width else norm.restrict(columns)
     form = Expansion(own, len(columns), lambda part: scattered(part, columns, width), pick, pick)
-    return _Piece(source, form, covers, 1 + norm.traits.absolute)
+    return _Piece(source, form, covers, _ABSOLUTE if norm.traits.absolute else _PLAIN)

@@ -32,7 +32,12 @@ def decreasing_root(
     epsilon = torch.finfo(upper.dtype).eps
     low, high = torch.zeros_like(at_zero), upper.where(at_zero > 0, 0)
     previous, previous_value = low, at_zero
-    point = high / 16 if guess is None else guess.where((guess > 0) & (guess < high), high / 16)
+    point, plunge = high / 16, torch.full_like(high, 0.25)
+    if guess is not None:  # A second point beside it makes the first secant a tangent.
+        previous = guess.where((guess > 0) & (guess < high), point)
+        previous_value = function(previous)
+        low, high = previous.where(previous_value > 0, low), high.where(previous_value > 0, previous)
+        point = (previous * (1 + 1e-4 * previous_value.sign())).minimum(high)
     done, slow = high == 0, torch.zeros_like(high, dtype=torch.bool)
     for _ in range(_MAX_EVALUATIONS):
         if done.all():
@@ -50,7 +55,8 @@ def decreasing_root(
         usable = last | (inside & ~(slow & was_slow))
         slow = slow & usable
         previous, previous_value = point, value
-        middle = low.maximum(high * epsilon).sqrt() * high.sqrt()
+        middle = (low.sqrt() * high.sqrt()).where(low > 0, high * plunge)
+        plunge = plunge.where(usable, plunge.square().clamp_min(epsilon))
         point = point.where(done, secant.where(usable, middle))
         done = done | last
     return point

@@ -47,6 +47,8 @@ class _Round:
         self.design = proximal.problem.design
         self.step, self.damping = sigma * unit, _DAMPING / sigma * unit
         self.coef_steps = self.step * proximal.metric
+        #: Extra curvature, which grows while the line search cuts the steps short.
+        self.caution = torch.zeros_like(self.step)
         self.centre, self.centre_prediction = centre, prediction
         coef_input = centre.coef - self.coef_steps * self.design.correlate(centre.dual)
         self.state = self._at(centre.dual, coef_input, prediction + self.step * centre.dual)
@@ -79,7 +81,7 @@ class _Round:
             below, above = bounds
             pressure = torch.maximum(error / (above - state.slope), error / (below - state.slope))
             curvature = curvature.fmax(pressure.mul_(0.2).fmin(self.step))
-        return curvature + self.damping
+        return curvature + (self.damping + self.caution)
 
     def _is_accurate(self, error: Tensor) -> bool:
         allowed = _INEXACTNESS * self.damping * self._moved() + self._rounding()
@@ -135,6 +137,8 @@ class _Round:
             share = (low_rate / np.maximum(low_rate - high_rate, TINY)).clip(0.35, 0.9)
             following = np.where(usable, secant, low + share * (high - low))
             length = np.where(searching, following, length)
+        raised = ((self.caution + self.damping) / along - self.damping).minimum(self.step)
+        self.caution = raised.where(along < 0.9, self.caution / 4)
         return state
 
 

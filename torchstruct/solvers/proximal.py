@@ -47,6 +47,9 @@ class Proximal:
 
 def _column_steps(problem: Problem) -> Tensor:
     sizes = problem.design.sizes[..., :-1]
+    if problem.tied and problem.lifting is not None and not (jumps := problem.lifting.jumps).all():
+        # A jump moves many coefficients, but steps that short would leave its ties slack.
+        sizes = sizes.where(~jumps, sizes.minimum(sizes[..., ~jumps].median(-1, True).values))
     for term, profile in zip(problem.terms, problem.profiles, strict=True):
         if term.constrained:
             # The ball, not the data, limits a tiny column, which a long step would throw across it.
