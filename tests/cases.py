@@ -68,7 +68,11 @@ NORMS = {
     "weighted l1 + fused": lambda p: ts.L1(_weights(p)) + ts.Fused(),
     "l1 + nuclear": lambda p: 0.5 * ts.L1() + _nuclear(p),
     "groups + slope + fused": lambda p: _uneven_groups(p) + 0.2 * ts.OWL.slope(p) + ts.Fused(),
-    "side by side": lambda p: ts.L2().on([0, 2]) + ts.L1().on(np.arange(p) % 2 == 1) + ts.KSupport(2).on(slice(4, None, 2)),
+    "side by side": lambda p: (
+        ts.L2().on([0, 2])
+        + ts.L1().on(np.arange(p) % 2 == 1)
+        + ts.KSupport(2).on(slice(4, None, 2))
+    ),
 }
 # Convex, but zero along some direction, infinite along some, or not homogeneous.
 OTHER_PENALTIES = {

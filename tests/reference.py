@@ -52,7 +52,9 @@ def _atomic(norm, coef):
 
 
 def _l1(norm, coef):
-    return _priced(np.ones(coef.size) if norm.weights is None else _numpy(norm.weights), cp.abs(coef))
+    return _priced(
+        np.ones(coef.size) if norm.weights is None else _numpy(norm.weights), cp.abs(coef)
+    )
 
 
 _NORMS = {

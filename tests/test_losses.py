@@ -4,7 +4,18 @@ import torch
 
 import torchstruct as ts
 
-from cases import SCORES, assert_close, every_loss, regression, targets
+from cases import (
+    LINEAR_LOSSES,
+    LOSSES,
+    SCORES,
+    assert_close,
+    every_loss,
+    over,
+    prepared,
+    regression,
+    suited,
+    targets,
+)
 
 
 def scores(kind, y, weights=None, X=None, **options):
@@ -13,24 +24,90 @@ def scores(kind, y, weights=None, X=None, **options):
     return targets(ts.Model(ts.SIR(kind, **options)), X, y, weights)
 
 
+def learnt(loss):
+    """The loss as prepared for 40 rows, and their targets."""
+    X, y = regression(40)
+    loss, target = prepared(ts.Model(loss), X, suited(loss, y))
+    return loss, torch.tensor(target).clamp(-3, 3)[None]
+
+
 @every_loss
 def test_the_solvers_view_agrees_with_forward(loss):
-    residual = torch.linspace(-3, 3, 40, dtype=torch.float64)
-    step, zero = torch.tensor(1.3, dtype=torch.float64), torch.zeros_like(residual)
-    slope = loss.envelope_slope(residual, zero, step)
-    prox = residual - step * slope
-    grid = torch.linspace(-3, 3, 60_001, dtype=torch.float64)[:, None]
-    costs = loss(grid, 0 * grid) + (grid - residual).square() / (2 * step)
-    assert_close(prox, grid[costs.argmin(0), 0], 1e-4)
-    moved = residual + 1e-7 - step * loss.envelope_slope(residual + 1e-7, zero, step)
-    assert_close(
-        loss.prox_derivative(residual, zero, step, slope).expand(40), (moved - prox) / 1e-7, 1e-6
-    )
+    (loss, target), step = learnt(loss), torch.tensor(1.3, dtype=torch.float64)
+    point = torch.linspace(-3, 3, 40, dtype=torch.float64)[None]
+    slope = loss.envelope_slope(point, target, step)
+    prox = point - step * slope
+    grid = torch.linspace(-6, 6, 60_001, dtype=torch.float64)[:, None]
+    costs = loss(grid, target) + (grid - point).square() / (2 * step)
+    assert_close(prox[0], grid[costs.argmin(0), 0], 1e-4)
+    moved = point + 1e-6 - step * loss.envelope_slope(point + 1e-6, target, step)
+    passed = loss.prox_derivative(point, target, step, slope).expand(1, 40)
+    assert_close(passed, (moved - prox) / 1e-6, 1e-5)
 
-    conjugate = (slope * grid - loss(grid, 0 * grid)).amax(0)
-    elsewhere = residual.flip(0)
-    expected = loss(elsewhere, zero) + conjugate - slope * elsewhere
-    assert_close(loss.fenchel_young(elsewhere, zero, slope), expected, 1e-6)
+    if loss.certified:  # The prox is where the conjugate at its slope is attained.
+        conjugate, elsewhere = slope * prox - loss(prox, target), point.flip(-1)
+        expected = loss(elsewhere, target) + conjugate - slope * elsewhere
+        assert_close(loss.fenchel_young(elsewhere, target, slope), expected)
+
+
+@over("loss", LOSSES | LINEAR_LOSSES)
+def test_closed_forms_agree_with_autograd(loss):
+    loss, target = learnt(loss)
+    point = torch.tensor(np.random.default_rng(0).normal(size=(1, 40)) * 3)
+    for name in ("derivative", "curvature"):
+        assert_close(
+            getattr(loss, name)(point, target), getattr(ts.Loss, name)(loss, point, target)
+        )
+    weights = torch.full_like(target, 1 / 40)
+    constant = loss.best_constant(target, weights)
+    nearby = constant + torch.tensor([[-1e-4], [1e-4]])
+    if not loss.linear:
+        assert (loss(nearby, target).mean(-1) >= loss(constant, target).mean() - 1e-15).all()
+
+
+@over("loss", LOSSES | LINEAR_LOSSES | {"huber": ts.Huber(0.7)})
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_forward_is_elementwise_and_keeps_its_type(loss, dtype):
+    rng = np.random.default_rng(0)
+    point, target = (
+        torch.tensor(rng.normal(size=(3, 5))).to(dtype),
+        torch.tensor(rng.random(5)).to(dtype),
+    )
+    before, values = (point.clone(), target.clone()), loss(point, target)
+    assert values.dtype == dtype
+    looped = [[loss(z, y) for z, y in zip(row, target, strict=True)] for row in point]
+    assert_close(values, looped, 10 * torch.finfo(dtype).eps)
+    assert torch.equal(point, before[0]) and torch.equal(target, before[1])
+
+
+def test_the_logistic_prox_is_exact_at_any_step():
+    step = torch.logspace(-8, 12, 41, dtype=torch.float64)[:, None, None]
+    prox, target = (
+        torch.linspace(-30, 30, 121, dtype=torch.float64),
+        torch.tensor([[0.0], [1.0]]).double(),
+    )
+    slope = ts.Logistic().derivative(prox, target)
+    found = ts.Logistic().envelope_slope(prox + step * slope, target, step)
+    assert ((found / slope - 1).abs() <= 1e-12).all()
+
+
+def test_the_default_huber_threshold_follows_the_scale_of_y():
+    y = torch.tensor(np.random.default_rng(0).normal(5, 2, 100_000))
+    assert float(ts.Huber().prepare(y).loss.delta) == pytest.approx(1.345 * 2, rel=0.02)
+    assert_close(ts.Huber()(0 * y, y), ts.Huber().prepare(y).loss(0 * y, y))
+    assert_close(ts.Huber()(0 * y, 1e3 * y), 1e6 * ts.Huber()(0 * y, y))
+
+
+def test_truncation_is_least_squares_of_the_clipped_response_on_rows_of_one_length():
+    X, y = regression(100, 4)
+    centred = X - X.mean(0)
+    lengths = np.linalg.norm(centred, axis=1) / np.sqrt((centred**2).sum(1).mean())
+    scaled = lengths * (y - np.sort(y)[49])
+    limit = 0.5 * 100**0.25 * 1.4826 * np.sort(np.abs(scaled))[50]
+    assert (np.abs(scaled) > limit).any()
+    rows = np.c_[centred, np.ones(100)] / lengths[:, None]
+    expected = np.linalg.lstsq(rows, scaled.clip(-limit, limit))[0][:4]
+    assert_close(ts.Model(ts.TruncatedSquared(level=0.5)).fit(X, y, tol=1e-13).coef, expected, 1e-6)
 
 
 def test_a_change_in_the_check_loss_survives_an_outlier():

@@ -5,41 +5,78 @@ import torch
 
 import torchstruct as ts
 
-from cases import LOSSES, NORMS, assert_close, every_norm
+from cases import (
+    LINEAR_LOSSES,
+    LOSSES,
+    NORMS,
+    PATTERNS,
+    PENALTIES,
+    assert_close,
+    every_norm,
+    every_penalty,
+    over,
+)
 from reference import minimise, norm_expression
 
-P = 11
+P = 12
 uneven_steps = pytest.mark.parametrize("uneven", [False, True], ids=["one step", "many steps"])
+everything = over("make_norm", PENALTIES | {k: lambda p, k=k: PATTERNS[k] for k in PATTERNS})
 
 
 def draw(seed, *shape):
     return torch.tensor(np.random.default_rng(seed).normal(size=(*shape, P)) * 3)
 
 
-def steps(uneven, decades=1.0):
-    return 10 ** (decades * draw(9) / 6) if uneven else torch.tensor(0.7, dtype=torch.float64)
+def fitted(make_norm):
+    return make_norm(P).for_shape([P])
+
+
+def steps(norm, uneven, decades=1.0):
+    """One step, or as many different ones as the norm allows."""
+    if not uneven:
+        return torch.tensor(0.7, dtype=torch.float64)
+    exponents = (decades if norm.traits.exact else 0.5) * draw(9) / 6
+    return 10 ** (exponents if norm.traits.uneven_steps else norm.pooled(exponents))
 
 
 def test_the_registry_holds_every_exported_loss_and_norm():
     exported = {getattr(ts, name) for name in ts.__all__} - {ts.Loss, ts.Norm}
     wanted = {x for x in exported if isinstance(x, type) and issubclass(x, ts.Loss | ts.Norm)}
-    assert wanted <= {type(x) for x in [*LOSSES.values(), *(make(P) for make in NORMS.values())]}
+    norms = [*PATTERNS.values(), *(make(P) for make in PENALTIES.values())]
+    listed = [
+        *LOSSES.values(),
+        *LINEAR_LOSSES.values(),
+        *(x for norm in norms for x in norm.modules()),
+    ]
+    assert wanted <= {type(x) for x in listed}
 
 
-@every_norm
-def test_value_and_dual_match_cvxpy(make_norm):
+@every_penalty
+def test_the_value_matches_cvxpy(make_norm):
     norm, v, x = make_norm(P), draw(0), cp.Variable(P)
+    v = v if norm(v).isfinite() else v.abs()
     value, constraints = norm_expression(norm, x)
     assert float(norm(v)) == pytest.approx(minimise(value, [*constraints, x == v.numpy()]))
-    assert float(norm.dual(v)) == pytest.approx(
-        -minimise(-v.numpy() @ x, [*constraints, value <= 1])
-    )
 
 
-@every_norm
+@over("make_norm", PENALTIES, [*NORMS, "fused", "non-negative l1"])
+def test_the_dual_matches_cvxpy(make_norm):
+    norm, v, x = make_norm(P), draw(0) - draw(0).mean(), cp.Variable(P)
+    value, constraints = norm_expression(norm, x)
+    largest = -minimise(-v.numpy() @ x, [*constraints, value <= 1, cp.abs(x) <= 100])
+    assert float(norm.dual(v)) == pytest.approx(largest)
+
+
+@over("make_norm", PENALTIES, ["fused", "ridge", "slope on most"])
+def test_the_dual_is_infinite_where_no_strength_gives_zero(make_norm):
+    assert make_norm(P).dual(draw(0)) == np.inf
+
+
+@every_penalty
 @uneven_steps
 def test_prox_and_projection_match_cvxpy(make_norm, uneven):
-    norm, v, step, x = make_norm(P), draw(1), steps(uneven), cp.Variable(P)
+    norm, v, x = make_norm(P), draw(1), cp.Variable(P)
+    step = steps(fitted(make_norm), uneven)
     value, constraints = norm_expression(norm, x)
     distance = cp.sum_squares(cp.multiply(step.rsqrt().numpy(), x - v.numpy())) / 2
     minimise(value + distance, constraints)
@@ -52,8 +89,9 @@ def test_prox_and_projection_match_cvxpy(make_norm, uneven):
 @uneven_steps
 @pytest.mark.parametrize("ties", [False, True])
 def test_prox_and_projection_meet_their_optimality_conditions(make_norm, uneven, ties):
-    norm, step = make_norm(P), steps(uneven, decades=3)
-    v = draw(2, 200) * torch.logspace(-1, 1, 200)[:, None]
+    norm = fitted(make_norm)
+    step, count = steps(norm, uneven, decades=3), 200 if norm.traits.exact else 4
+    v = draw(2, count) * torch.logspace(-1, 1, count)[:, None]
     v = v.round() if ties else v
     x = norm.prox(v, step)
     subgradient = (v - x) / step
@@ -66,70 +104,119 @@ def test_prox_and_projection_meet_their_optimality_conditions(make_norm, uneven,
     assert_close((normal * x).sum(-1), 2.0 * norm.dual(normal), 1e-8)
 
 
-@every_norm
+@every_penalty
 @uneven_steps
 def test_jacobians_match_finite_differences(make_norm, uneven):
-    norm, v, move, step = make_norm(P), draw(3, 20), 1e-6 * draw(4, 20), steps(uneven)
+    norm = fitted(make_norm)
+    count, step = 20 if norm.traits.exact else 2, steps(norm, uneven)
+    v, move = draw(3, count), 1e-6 * draw(4, count)
     change = (norm.prox(v + move, step) - norm.prox(v - move, step)) / 2
     assert_close(norm.jacobian(v, step)(move), change, 1e-6)
-    multiplier = norm.multiplier(v, torch.full((20, 1), 6.0, dtype=v.dtype), step)
+    multiplier = norm.multiplier(v, torch.full((count, 1), 6.0, dtype=v.dtype), step)
     change = (norm.project(v + move, 6.0, step) - norm.project(v - move, 6.0, step)) / 2
     assert_close(norm.ball_jacobian(v, multiplier, step)(move), change, 1e-6)
 
 
-@every_norm
+@every_penalty
 @uneven_steps
 def test_autograd_passes_through_prox_and_projection(make_norm, uneven):
-    norm, v, step = make_norm(P), draw(3, 2).requires_grad_(), steps(uneven)
-    assert torch.autograd.gradcheck(lambda v: norm.prox(v, step), v)
-    assert torch.autograd.gradcheck(lambda v: norm.project(v, torch.tensor([3.0, 6.0]), step), v)
+    norm, v, move, weights = fitted(make_norm), draw(3, 2), 1e-6 * draw(4, 2), draw(5, 2)
+    step, radii = steps(norm, uneven), torch.tensor([3.0, 6.0])
+    for operation in (lambda v: norm.prox(v, step), lambda v: norm.project(v, radii, step)):
+        (gradient,) = torch.autograd.grad(
+            operation(point := v.clone().requires_grad_()), point, weights
+        )
+        change = (weights * (operation(v + move) - operation(v - move))).sum(-1) / 2
+        assert_close((gradient * move).sum(-1), change, 1e-5)
 
 
 @every_norm
 def test_edges_of_prox_and_projection(make_norm):
-    norm, v = make_norm(P), draw(5)
+    norm, v = fitted(make_norm), draw(5)
+    margin = 1e-12 if norm.traits.exact else 1e-3
     assert torch.equal(norm.project(v, float(norm(v)) * 1.001), v)
     assert torch.equal(norm.prox(v, 0.0), v)
     assert not norm.project(v, 0.0).any()
-    assert not norm.prox(v, float(norm.dual(v)) * (1 + 1e-12)).any()
-    assert norm.prox(v, float(norm.dual(v)) * (1 - 1e-9)).any()
+    assert not norm.prox(v, float(norm.dual(v)) * (1 + margin)).any()
+    assert norm.prox(v, float(norm.dual(v)) * (1 - max(margin, 1e-9))).any()
     assert not norm.prox(0 * v).any()
     step = torch.arange(P).double() % 3
-    assert_close(norm.prox(v, step), norm.prox(v, step + 1e-13))
-    for bad in (np.nan, np.inf):
-        broken = v.where(torch.arange(P) != 2, bad)
-        assert not norm.prox(broken).isfinite().all()
-        assert not norm.project(broken).isfinite().all()
+    if norm.traits.uneven_steps:
+        assert_close(norm.prox(v, step), norm.prox(v, step + 1e-13))
+    else:
+        with pytest.raises(ValueError, match="one step"):
+            ts.Norm.prox(norm, v, step)
 
 
-@every_norm
+@everything
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_what_is_not_finite_stays_so(make_norm, bad):
+    norm, broken = make_norm(P), draw(5).where(torch.arange(P) != 2, bad)
+    assert not norm(broken).isfinite()
+    assert not norm.prox(broken).isfinite().all()
+    assert not norm.project(broken).isfinite().all()
+
+
+@everything
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_batch_equals_a_loop_and_keeps_its_type(make_norm, dtype):
-    norm, v = make_norm(P), draw(6, 2, 3).to(dtype)
-    before = v.clone()
+    norm, v = make_norm(P), draw(6, 2, 2).to(dtype)
+    before, roundings = v.clone(), 100 if fitted(make_norm).traits.exact else 10_000
     for operation in (norm, norm.dual, norm.prox, norm.project):
         batched = operation(v)
         assert batched.dtype == dtype
         looped = torch.stack([operation(row) for row in v.flatten(0, 1)])
-        assert_close(batched.flatten(0, 1), looped, 100 * torch.finfo(dtype).eps)
+        finite = looped.isfinite()
+        assert torch.equal(batched.flatten(0, 1).isfinite(), finite)
+        pair = batched.flatten(0, 1).where(finite, 0), looped.where(finite, 0)
+        assert_close(*pair, roundings * torch.finfo(dtype).eps)
     assert torch.equal(v, before)
 
 
-@every_norm
+@over(
+    "make_norm", PENALTIES, [k for k, make in PENALTIES.items() if fitted(make).traits.restrictable]
+)
 def test_restriction_is_the_norm_with_zeros_elsewhere(make_norm):
-    norm, columns, v = make_norm(P).for_shape([P]), torch.tensor([0, 2, 3, 7, 10]), draw(7)
+    norm, columns, v = fitted(make_norm), torch.tensor([0, 2, 3, 7, 10]), draw(7).abs()
     padded = torch.zeros_like(v).index_copy_(0, columns, v[columns])
     assert float(norm.restrict(columns)(v[columns])) == pytest.approx(float(norm(padded)))
 
 
-@every_norm
+@everything
 def test_gradients_are_finite_at_zeros(make_norm):
     for coef in (torch.zeros(P), torch.eye(P)[0]):
         make_norm(P)(coef.requires_grad_()).backward()
         assert coef.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("make", [ts.L1, lambda weights: ts.GroupL2([0, 1, 2], weights)])
+@every_norm
+def test_the_gradient_is_a_subgradient(make_norm):
+    norm, coef = make_norm(P), draw(8).requires_grad_()
+    (gradient,) = torch.autograd.grad(value := norm(coef), coef)
+    assert float(norm.dual(gradient)) == pytest.approx(1)
+    assert (gradient @ coef).item() == pytest.approx(value.item())
+
+
+@over(
+    "make_norm",
+    PENALTIES,
+    [
+        "l1 + groups",
+        "l1 + fused",
+        "elastic net",
+        "nuclear + ridge",
+        "fused + ridge",
+        "side by side",
+    ],
+)
+def test_these_sums_have_an_exact_prox(make_norm):
+    assert fitted(make_norm).traits.exact
+
+
+@pytest.mark.parametrize(
+    "make",
+    [ts.L1, lambda w: ts.GroupL2([0, 1, 2], w), lambda w: ts.OverlappingGroups([[0], [1], [2]], w)],
+)
 def test_zero_and_infinite_weights(make):
     norm, v = make([0.0, np.inf, 2.0]), torch.tensor([1.0, 5.0, 3.0])
     assert norm.prox(v, 1.0).tolist() == [1, 0, 1]
@@ -147,6 +234,32 @@ def test_algebra():
     assert float(sum([ts.L1(), groups])(v)) == pytest.approx(float(v.abs().sum() + groups(v)))
     assert_close((2 * groups <= 3).project(v), groups.project(v, 1.5))
     assert repr(2 * (ts.L1() + ts.KSupport(2)) <= 1) == "2 * (L1() + KSupport(k=2)) <= 1"
+
+
+@pytest.mark.parametrize("columns", [[3, 1, -1], slice(None, None, -2), np.arange(P) > 4], ids=str)
+def test_a_norm_on_some_columns_sees_them_in_the_order_given(columns):
+    v, norm = draw(8), 2 * ts.Fused() + ts.L1()
+    expected = v.numpy().copy()
+    expected[columns] = norm.prox(torch.tensor(expected[columns].copy()))
+    assert_close(norm.on(columns).prox(v), expected)
+
+
+def test_named_owl_weights():
+    assert_close(ts.OWL.slope(2, q=0.1).weights, [1.959963984540054, 1.6448536269514722])
+    v = draw(0).abs()
+    pairs = torch.maximum(v[:, None], v).triu(1).sum()
+    assert float(ts.OWL.oscar(P, 0.3)(v)) == pytest.approx(float(v.sum() + 0.3 * pairs))
+
+
+def test_the_nuclear_jacobian_at_repeated_singular_values():
+    norm, v, move = ts.Nuclear((3, 4)), 2 * torch.eye(3, 4).double().flatten(), 1e-6 * draw(0)
+    assert_close(norm.jacobian(v)(move), (norm.prox(v + move) - norm.prox(v - move)) / 2, 1e-6)
+
+
+def test_atoms_reach_only_their_span():
+    norm = ts.Atomic([[1.0, 1.0, 0.0], [0.0, 0.0, 2.0]])
+    assert norm(torch.tensor([[3.0, 3.0, -2.0], [1.0, 0.0, 0.0]])).tolist() == [4, np.inf]
+    assert_close(norm.prox(torch.tensor([1.0, 0.0, 0.0]), 0.0), [0.5, 0.5, 0], 1e-6)
 
 
 def test_group_weights_follow_the_sorted_labels():

@@ -120,6 +120,10 @@ class Norm(nn.Module, ABC):
         """The norm as a simpler one of latent variables, if it has that form."""
         return None
 
+    def rank_weights(self, like: Tensor) -> Tensor | None:
+        """The weights of the largest magnitude, the next and so on, if the norm is their sum."""
+        return None
+
     def pooled(self, values: Tensor) -> Tensor:
         """Each entry's mean over the block of entries that the norm couples it to."""
         return values.mean(-1, keepdim=True).expand_as(values)

@@ -46,7 +46,9 @@ class Lifting:
         #: The coefficient that each tie is about.
         self.ties = torch.cat(self._tied)
         #: Which latent variables are the jumps of a fused norm.
-        self.jumps = torch.cat([taken.new_full((p.form.width,), p.rank == _JUMPS) for p in self._pieces])
+        self.jumps = torch.cat(
+            [taken.new_full((p.form.width,), p.rank == _JUMPS) for p in self._pieces]
+        )
         self.norms = [self._norm(source) for source in sorted({piece.source for piece in pieces})]
 
     @classmethod
@@ -131,7 +133,12 @@ def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:
             if form is None or (term.traits.exact and _is_anchored(term, part, like)):
                 plain.append(term)
             else:
-                yield _Piece(source, form, term.profile(like).touched(like), _JUMPS if term.traits.ordinal else _LATENT)
+                yield _Piece(
+                    source,
+                    form,
+                    term.profile(like).touched(like),
+                    _JUMPS if term.traits.ordinal else _LATENT,
+                )
         if plain:
             chain = chained(plain, like)
             yield _plain(source, chain, chain.profile(like).touched(like))

@@ -63,7 +63,7 @@ class OWL(Norm):
     def extra_repr(self) -> str:
         return f"{len(self.weights)} weights"
 
-    def _weights(self, like: Tensor) -> Tensor:
+    def rank_weights(self, like: Tensor) -> Tensor:
         check_width(like, len(self.weights), "OWL weights")
         return matching(self.weights, like)
 
@@ -72,13 +72,13 @@ class OWL(Norm):
         return Traits(absolute=True, restrictable=True)
 
     def profile(self, like: Tensor) -> Profile:
-        return Profile(coupled=self._weights(like)[:1].expand(like.shape[-1]))
+        return Profile(coupled=self.rank_weights(like)[:1].expand(like.shape[-1]))
 
     def forward(self, coef: Tensor) -> Tensor:
-        return (_falling(coef.abs()) * self._weights(coef)).sum(-1)
+        return (_falling(coef.abs()) * self.rank_weights(coef)).sum(-1)
 
     def _prefix_ratios(self, ordered: Tensor) -> Tensor:
-        return ordered.cumsum(-1) / self._weights(ordered).cumsum(-1)
+        return ordered.cumsum(-1) / self.rank_weights(ordered).cumsum(-1)
 
     def dual(self, v: Tensor) -> Tensor:
         return self._prefix_ratios(_falling(v.abs())).amax(-1)
@@ -92,15 +92,14 @@ class OWL(Norm):
 
     def _pooled_sizes(self, v: Tensor, step: Number) -> tuple[Tensor, Tensor]:
         """Each entry's magnitude after the prox, and the number of its cluster."""
-        from torchstruct.norms.owl_kernel import pool_rows
+        from torchstruct.numerics.sorted_kernel import pool_rows
 
         v, step = with_one_step(v, step)
-        sizes = host_rows(v.abs())
-        weights = host_rows(self._weights(v))[0]
-        pooled, clusters = pool_rows(sizes, sizes.argsort(-1), weights, host_rows(step))
-        return from_host(pooled, v).view(v.shape), torch.from_numpy(clusters).to(v.device).view(
-            v.shape
+        sizes, weights = host_rows(v.abs()), host_rows(self.rank_weights(v))[0]
+        clusters = torch.from_numpy(
+            pool_rows(sizes, (-sizes).argsort(-1), weights, host_rows(step))
         )
+        return from_host(sizes, v).view(v.shape), clusters.to(v.device).view(v.shape)
 
     def shrink(self, v: Tensor, step: Number) -> Tensor:
         return self._pooled_sizes(v, step)[0].copysign_(v).add_(0.0)

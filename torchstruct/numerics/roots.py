@@ -36,7 +36,10 @@ def decreasing_root(
     if guess is not None:  # A second point beside it makes the first secant a tangent.
         previous = guess.where((guess > 0) & (guess < high), point)
         previous_value = function(previous)
-        low, high = previous.where(previous_value > 0, low), high.where(previous_value > 0, previous)
+        low, high = (
+            previous.where(previous_value > 0, low),
+            high.where(previous_value > 0, previous),
+        )
         point = (previous * (1 + 1e-4 * previous_value.sign())).minimum(high)
     done, slow = high == 0, torch.zeros_like(high, dtype=torch.bool)
     for _ in range(_MAX_EVALUATIONS):

@@ -7,7 +7,7 @@ from torchstruct.losses.base import Loss
 from torchstruct.solvers.admm import admm
 from torchstruct.solvers.compression import compress
 from torchstruct.solvers.descent import descent_plan
-from torchstruct.solvers.fista import fista
+from torchstruct.solvers.fista import fista, fista_then_newton
 from torchstruct.solvers.folding import Folded
 from torchstruct.solvers.lasso import lasso
 from torchstruct.solvers.linear import solve_linear
@@ -15,11 +15,13 @@ from torchstruct.solvers.loop import Control, Engine
 from torchstruct.solvers.members import in_step
 from torchstruct.solvers.newton import newton
 from torchstruct.solvers.problem import Point, Problem
+from torchstruct.solvers.ranked import ranked
 from torchstruct.solvers.simplex import simplex
 from torchstruct.solvers.working_sets import Block, Plan, most_levels, solve_blocks
 
 _NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
 _LASSO = Plan(lasso, newton, block=25, cheap=True, spare=(0.3, 2.5))
+_RANKED = Plan(ranked, newton, block=10, spare=(0.3, 1.0))
 _SIMPLEX = Plan(Folded(simplex), newton, block=10, spare=(0.5, 0.7))
 _NO_EXACT_PROX = (
     'solver="fista" needs an exact prox, and these terms have none together; '
@@ -47,27 +49,43 @@ def solve(
     loss = problem.loss
     if loss.linear:
         return solve_linear(problem, control, solve)
-    unpenalised = not (problem.constrained or problem.levels.any())
-    polyhedral = problem.simple and (problem.profiles[0].polyhedral or unpenalised)
     if solver == "fista" and problem.tied:
         raise ValueError(_NO_EXACT_PROX)
     if solver is not None:
         blocks = solve_blocks(problem, Plan(_NAMED[solver], working_sets=False), control, start)
-        if polyhedral and loss.slopes is not None:
+        if _is_polyhedral(problem) and loss.slopes is not None:
             return (_finish_exactly(problem, block, control) for block in blocks)
         return blocks
-    if loss.slopes is not None:
-        plan = _SIMPLEX if polyhedral else Plan(Folded(newton), block=5)
-    else:
-        exact = polyhedral and loss.quadratic and problem.one_sided() is None
-        plan = _LASSO if exact else Plan(newton, block=5)
-        plan = descent_plan(problem, exact) or plan
     if not (loss.quadratic and _pays_to_compress(problem)):
-        return _solve_batch(problem, plan, control, start)
+        return _solve_batch(problem, _plan(problem), control, start)
     small, most = compress(problem), most_levels(problem)
-    blocks = _solve_batch(small, plan, control, start and small.smooth_point(start.coef))
+    blocks = _solve_batch(small, _plan(problem), control, start and small.smooth_point(start.coef))
     # Callers predict the original rows from a block, so it must stay as short as theirs.
     return (b.at(slice(i, i + most)) for b in blocks for i in range(0, b.length, most))
+
+
+def _is_polyhedral(problem: Problem) -> bool:
+    unpenalised = not (problem.constrained or problem.levels.any())
+    return problem.simple and (problem.profiles[0].polyhedral or unpenalised)
+
+
+def _plan(problem: Problem) -> Plan:
+    loss, polyhedral = problem.loss, _is_polyhedral(problem)
+    if loss.slopes is not None:
+        return _SIMPLEX if polyhedral else Plan(Folded(newton), block=5)
+    exact = polyhedral and loss.quadratic and problem.one_sided() is None
+    if (plan := descent_plan(problem, exact)) or exact:
+        return plan or _LASSO
+    if problem.tied or problem.profiles[0].polyhedral:
+        return Plan(newton, block=5)
+    penalised = problem.simple and not problem.constrained and problem.levels.all()
+    if (
+        loss.quadratic
+        and penalised
+        and problem.norm.rank_weights(problem.design.sizes[..., :-1]) is not None
+    ):
+        return _RANKED
+    return Plan(fista_then_newton, block=5)
 
 
 def solve_point(problem: Problem, control: Control) -> Point:

@@ -59,15 +59,23 @@ class Iterative:
     max_iter: int
     #: Steps between two certificates.
     stride: int = 1
+    #: If set, it gives up when this many certificates have not divided the gap by `progress`.
+    patience: int | None = None
+    progress: float = 1
 
     def __call__(self, problem: Problem, start: Point, control: Control) -> Point:
-        max_iter = control.max_iter or self.max_iter
         points = []
         for index in range(problem.levels.shape[1]):
-            iterates = self._best(problem.at(slice(index, index + 1)), start, control.tol, max_iter)
-            start = run(iterates, control, max_iter + 1).solution.point
+            start = self.solve(problem.at(slice(index, index + 1)), start, control).point
             points.append(start)
         return join(points, 1)
+
+    def solve(self, problem: Problem, start: Point, control: Control) -> Solution:
+        """The best point found for a problem of one level."""
+        max_iter = control.max_iter or self.max_iter
+        return run(
+            self._best(problem, start, control.tol, max_iter), control, max_iter + 1
+        ).solution
 
     def _best(self, problem: Problem, start: Point, tol: float, max_iter: int) -> Iterator[Iterate]:
         best = certify(problem, start)
@@ -76,6 +84,7 @@ class Iterative:
             problem.constrained | (best.pull <= problem.levels * (1 + 1e-12))
         )
         yield Iterate(best, settled)
+        gaps = []
         for count, point in enumerate(
             islice(self.steps(problem.weakened(tol), start), max_iter), 1
         ):
@@ -89,6 +98,9 @@ class Iterative:
             better |= (latest.objective < best.objective) & (best.gap >= 1)
             best = latest.where(better & ~settled, best)
             settled = settled | (best.gap <= tol) | ~finite
+            gaps.append(best.gap)
+            if self.patience is not None and len(gaps) > self.patience:
+                settled = settled | (self.progress * best.gap > gaps[-1 - self.patience])
             yield Iterate(best, settled)
 
 

@@ -1,0 +1,39 @@
+"""The engine for a quadratic loss with a penalty on the ranks of the magnitudes."""
+
+import numpy as np
+
+from torchstruct.numerics.tensors import TINY, from_host, to_host
+from torchstruct.solvers.loop import Control
+from torchstruct.solvers.problem import Point, Problem, join
+
+_MAX_STEPS = 20_000
+
+
+def ranked(problem: Problem, start: Point, control: Control) -> Point:
+    """Solve each member's levels in turn on its Gram matrix, which alone visits the host."""
+    return join(
+        [_solve(problem.member(i), start.member(i), control) for i in range(problem.batch)], 0
+    )
+
+
+def _solve(problem: Problem, start: Point, control: Control) -> Point:
+    from torchstruct.solvers.ranked_kernel import Quadratic, solve_levels
+
+    design, target = problem.design, problem.target
+    weights = problem.norm.rank_weights(design.sizes[..., :-1])
+    assert weights is not None
+    # The columns and the target are centred, so the intercept stays at 0.
+    gram, sums = (
+        to_host(design.gram()[0, 0, :-1, :-1]),
+        to_host(design.correlate(target)[0, 0, :-1]),
+    )
+    coef = np.zeros((problem.levels.shape[1], len(sums)))
+    coef[0] = to_host(start.coef)[0, 0, :-1]
+    step, pulls = 1 / max(gram.diagonal().max(), TINY), sums - np.einsum("ij,j", gram, coef[0])
+    orders = (np.argsort(-np.abs(values)) for values in (pulls, coef[0] + step * pulls))
+    quadratic = Quadratic(
+        gram, sums, float(design.mean(target.square())), to_host(weights), *orders
+    )
+    levels, limit = to_host(problem.levels).ravel(), control.max_iter or _MAX_STEPS
+    solve_levels(quadratic, levels, step, 0.9 * control.tol, limit, coef)
+    return problem.smooth_point(from_host(np.pad(coef, [(0, 0), (0, 1)]), target)[None])
