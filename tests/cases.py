@@ -7,6 +7,7 @@ import torch
 import torchstruct as ts
 from torchstruct.design import ExplicitDesign
 from torchstruct.norms import Ball
+from torchstruct.norms.latent import Latent
 
 from own import Largest, PseudoHuber
 from reference import optimum
@@ -146,7 +147,10 @@ def assert_optimal(model, X, y, weights=None, **options):
     best = optimum(model, X, target, weights, loss)
     reached = float(model.objective(X, y, fit.coef, fit.intercept, weights))
     assert fit.converged
-    assert float(fit.objective) == pytest.approx(reached, rel=1e-9, abs=1e-12)
+    # A latent norm is reported at the solver's decomposition, which is only within the gap.
+    latent = any(isinstance(module, Latent) for module in model.modules())
+    slack = 1e-9 + latent * float(fit.stationarity)
+    assert float(fit.objective) == pytest.approx(reached, rel=slack, abs=1e-12)
     assert reached == pytest.approx(best, rel=1e-6, abs=1e-9)
     if model.loss.certified:  # CVXPY's own error is about 1e-9.
         assert reached - best <= (float(fit.gap) + 3e-9) * abs(reached) + 1e-11

@@ -9,6 +9,7 @@ import torch
 import torchstruct as ts
 
 from cases import regression
+from own import Largest
 
 X, Y = regression(20, 4)
 MODEL = ts.Model(ts.Squared(), ts.L1())
@@ -58,6 +59,14 @@ def test_bad_data(method, arguments, message):
     assert not steps
 
 
+def own(base, **methods):
+    return type("Own", (base,), methods)()
+
+
+def fit_own_loss(forward):
+    return ts.Model(own(ts.Loss, forward=forward)).fit(X, Y)
+
+
 BAD_CALLS = {
     "between 0 and 1, but is 1": lambda: ts.Check(1),
     "between 0 and 1, but is nan": lambda: ts.Check(float("nan")),
@@ -71,6 +80,51 @@ BAD_CALLS = {
     "3 weights, but 2 groups": lambda: ts.GroupL2([0, 0, 1], [1, 1, 1]),
     "missing label at column 1": lambda: ts.GroupL2([0, np.nan]),
     "one label per column": lambda: ts.GroupL2([[0, 1], [2, 3]]),
+    "delta must be positive": lambda: ts.Huber(0),
+    "kappa must be positive": lambda: ts.TruncatedSquared(kappa=-1),
+    "code the two classes as 0 and 1.*-1.0 at row 0": lambda: ts.Model(ts.Logistic()).fit(
+        X, -np.ones(20)
+    ),
+    "in falling order, but is 2.0 at position 1": lambda: ts.OWL([1, 2]),
+    "first weight must be positive": lambda: ts.OWL([0, 0]),
+    "q must lie": lambda: ts.OWL.slope(4, q=1),
+    "3 OWL weights, but 4 columns": lambda: ts.Model(ts.Squared(), ts.OWL.slope(3)).fit(X, Y),
+    r"shape must be \(rows, columns\)": lambda: ts.Nuclear(4),
+    r"6 entries in the shape \(2, 3\), but 4": lambda: ts.Model(
+        ts.Squared(), ts.Nuclear((2, 3))
+    ).fit(X, Y),
+    "atoms must be a matrix": lambda: ts.Atomic([1, 2]),
+    "atoms must be finite, but is nan at row 0, column 1": lambda: ts.Atomic([[1, np.nan]]),
+    "2 entries in each atom, but 4": lambda: ts.Model(ts.Squared(), ts.Atomic(np.eye(2))).fit(X, Y),
+    "column 1 is in no group": lambda: ts.OverlappingGroups([[0], [2, 3]]),
+    "group 0 must list the indices": lambda: ts.OverlappingGroups([0, 0, 1]),
+    "3 columns in the groups, but 4": lambda: ts.Model(
+        ts.Squared(), ts.OverlappingGroups([[0, 1, 2]])
+    ).fit(X, Y),
+    "does not fit 4 columns": lambda: ts.Model(ts.Squared(), ts.L1().on([4])).fit(X, Y),
+    "none twice": lambda: ts.L1().on([0, 0])(torch.ones(2)),
+    "columns must be a list of indices": lambda: ts.L1().on(["age"]),
+    "only as the constraint of SIRLinear": lambda: ts.Model(ts.Squared(), constraint=ts.Sparse(2)),
+    "with no penalty": lambda: ts.Model(ts.SIRLinear(), 0.1 * ts.L1(), ts.FusedSparse(2)),
+    "cannot be part of a sum": lambda: ts.Sparse(2) + ts.L1(),
+    "cannot be tuned": lambda: ts.Model(ts.SIRLinear(), constraint=ts.L2(), tune="cv"),
+    "constraint with a radius": lambda: ts.Model(ts.Squared(), constraint=ts.NonNegative()).path(
+        X, Y
+    ),
+    "needs a stated radius": lambda: ts.Model(ts.Squared(), 1 * ts.L1(), ts.L2()).path(X, Y, [1]),
+    "needs an exact prox": lambda: ts.Model(ts.Squared(), 1 * ts.L1(), ts.L2() <= 1).fit(
+        X, Y, solver="fista"
+    ),
+    "lacks dual": lambda: own(ts.Norm, forward=Largest.forward, prox=Largest.prox),
+    "forward, dual and prox disagree": lambda: ts.Model(
+        ts.Squared(), own(Largest, dual=Largest.forward)
+    ).fit(X, Y),
+    "must reduce the last axis": lambda: ts.Model(
+        ts.Squared(), own(Largest, dual=lambda _, v: v.abs().sum())
+    ).fit(X, Y),
+    "unreduced": lambda: fit_own_loss(lambda _, z, y: (z - y).square().mean()),
+    "no curvature.*use Check": lambda: fit_own_loss(lambda _, z, y: (z - y).abs()),
+    "finite at every prediction": lambda: fit_own_loss(lambda _, z, y: z - y * z.log()),
     "3 group labels, but 4 columns": lambda: ts.Model(ts.SIR(), ts.GroupL2([0, 0, 1])).fit(X, Y),
     "1 L1 weights, but 4 columns": lambda: ts.Model(ts.SIR(), ts.L1([1])).fit(X, Y),
     "loss must be a loss": lambda: ts.Model(ts.Squared),

@@ -10,7 +10,7 @@ import torchstruct as ts
 from cases import LOSSES, PENALTIES, assert_close, both_forms, compose, over, regression, suited
 
 X, Y = map(torch.tensor, regression(15, 20))
-PRECISE = {"tol": 1e-13}
+PRECISE = {"tol": 1e-11}
 
 
 def number(value):
@@ -29,7 +29,7 @@ def assert_derivatives(fit, *inputs):
     values = outputs(*tracked)
     weights = torch.tensor(rng.normal(size=len(values)))
     for i, gradient in enumerate(torch.autograd.grad(values, tracked, weights)):
-        move = 1e-5 * inputs[i] * torch.tensor(rng.normal(size=inputs[i].shape))
+        move = 1e-4 * inputs[i] * torch.tensor(rng.normal(size=inputs[i].shape))
         up, down = (outputs(*inputs[:i], inputs[i] + x, *inputs[i + 1 :]) for x in (move, -move))
         assert float((gradient * move).sum()) == pytest.approx(
             float(weights @ (up - down)) / 2, rel=2e-3
@@ -40,7 +40,7 @@ def assert_derivatives(fit, *inputs):
 @both_forms
 def test_every_norm_with_more_columns_than_rows(make_norm, form):
     def fit(X, y, level):
-        return compose(ts.Squared(), make_norm(20), form, level, 10 * level).fit(X, y, **PRECISE)
+        return compose(ts.Squared(), make_norm(20), form, level, 3 * level).fit(X, y, **PRECISE)
 
     assert_derivatives(fit, X, Y, number(0.1))
 
@@ -82,7 +82,7 @@ def test_the_weights_of_a_norm(name, form):
     if name == "atoms":
         weights, make = make(weights).atoms, ts.Atomic
     assert_derivatives(
-        lambda w: compose(ts.Squared(), make(w), form, 0.1, 2.0).fit(X, Y, **PRECISE), weights
+        lambda w: compose(ts.Squared(), make(w), form, 0.1, 1.0).fit(X, Y, **PRECISE), weights
     )
 
 

@@ -14,7 +14,7 @@ from torchstruct.numerics.probes import random_signs
 from torchstruct.numerics.tensors import member
 
 _WRITTEN_ENTRIES = 2**23
-_BLOCK_ENTRIES = 2**21
+_BLOCK_ENTRIES = 2**17
 _PROBES = 32
 # A column this much smaller than the columns summed in it is their rounding.
 _CANCELLED = 1e-13
@@ -29,7 +29,7 @@ class LatentMap(Protocol):
 
     def expand(self, latent: Tensor) -> tuple[Tensor, Tensor]: ...
 
-    def pull_back(self, on_coef: Tensor, on_ties: Tensor) -> Tensor: ...
+    def pull_back(self, on_coef: Tensor, on_ties: Tensor) -> list[Tensor]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,21 +52,15 @@ class LiftedDesign(Design):
         ones = scales.new_ones(len(scales), 1, latent.width + 1)
         design = cls(inner, latent, scales, ones, weights, ones, ones)
         # Random signs turn a product into an estimate of the root of a sum of squares.
-        signs = random_signs(_PROBES, design.rows, like=ones) * weights.sqrt()
-        sizes = _root_mean_square(design.column_sums(signs))
         signs = random_signs(_PROBES, inner.width, like=ones) * inner.magnitudes
         summed = _root_mean_square(design._pulled_back(signs, scales.new_zeros(())))
+        if len(ones) * design.rows * design.width <= _WRITTEN_ENTRIES:
+            return _written_out(design.dense(), weights, summed)
+        signs = random_signs(_PROBES, design.rows, like=ones) * weights.sqrt()
+        sizes = _root_mean_square(design.column_sums(signs))
         alive = (sizes > _CANCELLED * summed).to(sizes)
         sizes = torch.cat([sizes[..., :-1], inner.sizes[..., -1:]], -1) * alive
-        design = replace(design, alive=alive, sizes=sizes, magnitudes=sizes.maximum(summed) * alive)
-        small = len(sizes) * design.rows * design.width <= _WRITTEN_ENTRIES
-        return design._written_out(None) if small else design
-
-    def _written_out(self, columns: Tensor | None) -> Design:
-        matrix = self.dense(columns)
-        sizes = (self.weights @ matrix.square()).sqrt()
-        magnitudes = self.magnitudes if columns is None else self.magnitudes[..., columns]
-        return ExplicitDesign(matrix, self.weights, sizes, magnitudes)
+        return replace(design, alive=alive, sizes=sizes, magnitudes=sizes.maximum(summed) * alive)
 
     def predict(self, coef: Tensor) -> Tensor:
         slopes, errors = self.latent.expand((coef * self.alive)[..., :-1])
@@ -76,10 +70,8 @@ class LiftedDesign(Design):
 
     def _pulled_back(self, sums: Tensor, on_ties: Tensor) -> Tensor:
         on_ties = (on_ties * self.tie_scales).expand(*sums.shape[:2], -1)
-        return (
-            torch.cat([self.latent.pull_back(sums[..., :-1], on_ties), sums[..., -1:]], -1)
-            * self.alive
-        )
+        parts = self.latent.pull_back(sums[..., :-1], on_ties)
+        return torch.cat([*parts, sums[..., -1:]], -1).mul_(self.alive)
 
     def column_sums(self, values: Tensor) -> Tensor:
         data, ties = values.tensor_split([self.inner.rows], -1)
@@ -88,17 +80,23 @@ class LiftedDesign(Design):
     def dense(self, columns: Tensor | None = None, rows: Tensor | slice = slice(None)) -> Tensor:
         index = torch.arange(self.rows, device=self.sizes.device)[rows]
         height = max(1, _BLOCK_ENTRIES // (len(self.sizes) * self.width))
-        kept = slice(None) if columns is None else columns
-        return torch.cat([self._rows(block)[..., kept] for block in index.split(height)], 1)
+        kept, width = (slice(None), self.width) if columns is None else (columns, len(columns))
+        out = self.sizes.new_empty(len(self.sizes), len(index), width)
+        for block, part in zip(index.split(height), out.split(height, 1), strict=True):
+            part.copy_(self._rows(block)[..., kept])
+        return out
 
     def _rows(self, index: Tensor) -> Tensor:
         first_tie = self.inner.rows
         data = self.inner.dense(rows=index[index < first_tie])
+        if data.shape[1] < len(index):
+            data = pad(data, (0, 0, 0, len(index) - data.shape[1]))
         ties = torch.arange(first_tie, self.rows, device=index.device) == index[:, None]
-        return self._pulled_back(pad(data, (0, 0, 0, len(index) - data.shape[1])), ties)
+        return self._pulled_back(data, ties)
 
     def restrict(self, columns: Tensor) -> Design:
-        return self._written_out(with_intercept(columns, self.width))
+        index = with_intercept(columns, self.width)
+        return _written_out(self.dense(index), self.weights, self.magnitudes[..., index])
 
     def member(self, index: int) -> Design:
         names = ("tie_scales", "alive", "weights", "sizes", "magnitudes")
@@ -111,6 +109,13 @@ def tie_scales(design: Design, ties: Tensor) -> Tensor:
     sizes = design.sizes[..., :-1]
     typical = sizes.where(sizes > 0, torch.nan).nanmedian(-1, True).values.nan_to_num(1.0)
     return sizes.maximum(typical)[..., ties] * math.sqrt(design.rows)
+
+
+def _written_out(matrix: Tensor, weights: Tensor, magnitudes: Tensor) -> Design:
+    sizes = (weights @ matrix.square()).sqrt()
+    if (cancelled := (sizes <= _CANCELLED * magnitudes) & (sizes > 0)).any():
+        matrix, sizes = matrix.masked_fill_(cancelled, 0), sizes.masked_fill(cancelled, 0)
+    return ExplicitDesign(matrix, weights, sizes, sizes.maximum(magnitudes) * (sizes > 0))
 
 
 def _root_mean_square(probed: Tensor) -> Tensor:

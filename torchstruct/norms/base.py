@@ -152,17 +152,21 @@ class Norm(nn.Module, ABC):
     ) -> Tensor:
         """The least m with R(prox(v, m · step)) ≤ radius. Both keep the last axis."""
         profile = self.profile(v)
-        weights = profile.weights(v)
+        weights, direct = profile.weights(v), self.traits.exact or profile.ridge is not None
 
         def excess(multiplier: Tensor) -> Tensor:
-            return self(self.shrink(v, multiplier * step))[..., None] - radius
+            point = self.shrink(v, multiplier * step)
+            if direct or not multiplier.any():
+                return self(point)[..., None] - radius
+            # A norm is its product with a subgradient, which spares a second iteration.
+            return inner((v - point) / (multiplier * step), point) - radius
 
         # Twice the triangle inequality's bound on the dual norm, where a true norm's prox is 0.
         upper = 2 * (v.abs() / step / weights.where(weights > 0, 1)).sum(-1, keepdim=True)
         at_zero = excess(torch.zeros_like(upper))
         if profile.ridge is not None or not self.traits.absolute:
             upper = upper_bound(excess, upper.where(at_zero > 0, 0))
-        return decreasing_root(excess, at_zero.where(radius > 0, 0), upper, guess).where(
+        return decreasing_root(excess, at_zero.where(radius > 0, 0), upper, guess, radius).where(
             radius > 0, upper
         )
 

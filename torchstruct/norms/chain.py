@@ -123,7 +123,7 @@ class Chain(Summed):
         unbalanced, gauges = (v * (weights == 0)).any(-1), self._of(_ORDINAL, _L1, _OTHER)
         if self.overlapping:
             gauge = Chain(gauges, [_OTHER] * len(gauges), True)
-            size = dual_by_prox(gauge, v * (weights > 0), 4 * torch.finfo(v.dtype).eps)
+            size = dual_by_prox(gauge, v * (weights > 0))
         else:
             sizes = (term.dual(v * (term.column_weights(v) > 0)) for term in gauges)
             size = reduce(torch.maximum, sizes)

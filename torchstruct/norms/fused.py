@@ -36,7 +36,7 @@ class Fused(Norm):
     def expansion(self, like: Tensor) -> Expansion:
         # The first entry, which is free, and then the jumps.
         return Expansion(
-            L1(pad(like.new_ones(like.shape[-1] - 1), (1, 0))),
+            _Jumps(pad(like.new_ones(like.shape[-1] - 1), (1, 0))),
             like.shape[-1],
             lambda jumps: jumps.cumsum(-1),
             lambda v: v.flip(-1).cumsum(-1).flip(-1),
@@ -53,3 +53,13 @@ class Fused(Norm):
         v, step = with_one_step(v, step)
         jumps = (self.shrink(v, step).diff() != 0) | (step == 0)
         return Jacobian.averaging(torch.ones_like(v), pad(jumps.cumsum(-1), (1, 0)))
+
+
+class _Jumps(L1):
+    """Neighbouring jumps are pulled on almost alike, so only the peaks should enter at first."""
+
+    def scores(self, v: Tensor) -> Tensor:
+        scores = super().scores(v)
+        around = pad(scores.nan_to_num(posinf=0.0), (1, 1))
+        peaks = scores >= torch.maximum(around[..., :-2], around[..., 2:])
+        return scores.where(peaks, 1e-9 * scores.clamp_max(1))

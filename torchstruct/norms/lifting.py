@@ -88,18 +88,17 @@ class Lifting:
         tied = [copy[..., columns] for copy, columns in zip(copies, self._tied, strict=True)]
         return coef, coef[..., self.ties] - torch.cat(tied, -1)
 
-    def pull_back(self, on_coef: Tensor, on_ties: Tensor) -> Tensor:
-        """The transpose of `expand`."""
+    def pull_back(self, on_coef: Tensor, on_ties: Tensor) -> list[Tensor]:
+        """The transpose of `expand`, piece by piece."""
+        if len(self._pieces) == 1:
+            return [self._pieces[0].form.pull_back(on_coef)]
         total = on_coef.index_add(-1, self.ties, on_ties)
         shares = on_ties.split([len(columns) for columns in self._tied], -1)
         parts = zip(self._pieces, self._owned, self._tied, shares, strict=True)
-        return torch.cat(
-            [
-                piece.form.pull_back((total * owned).index_add_(-1, tied, share, alpha=-1))
-                for piece, owned, tied, share in parts
-            ],
-            -1,
-        )
+        return [
+            piece.form.pull_back((total * owned).index_add_(-1, tied, share, alpha=-1))
+            for piece, owned, tied, share in parts
+        ]
 
     def agreed(self, latent: Tensor) -> Tensor:
         """The coefficients, with the zeros of every piece."""

@@ -44,11 +44,12 @@ class Split(Summed):
         parts = [chained(part, v) for part in exact_parts(gauges, v)]
         if len(parts) == 1:
             return parts[0].dual(v)
-        return dual_by_prox(Split(parts), v, 1e4 * torch.finfo(v.dtype).eps)
+        return dual_by_prox(Split(parts), v)
 
 
 def agreed(point: Tensor, copies: list[Tensor]) -> Tensor:
     """The point, with zeros wherever some term's copy of it is 0 or has the other sign."""
     for copy in copies:
-        point = point.masked_fill(point.sign() * copy.sign() <= 0, 0).where(point == point, point)
+        spoilt = 0 * (point + copy)  # NaN must not pass for a zero.
+        point = point.masked_fill(point.sign() * copy.sign() <= 0, 0) + spoilt
     return point

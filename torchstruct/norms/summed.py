@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from torchstruct.norms.base import Norm, per_weight
 from torchstruct.norms.profile import Profile, Traits
+from torchstruct.numerics.tensors import inner
 
-_MAX_NEWTON_STEPS = 100
+_MAX_STEPS = 200
+_ANCHOR = 0.05
 
 
 class Summed(Norm):
@@ -42,19 +44,24 @@ class Summed(Norm):
         return reduce(Profile.plus, (term.profile(like) for term in self.terms))
 
 
-def dual_by_prox(norm: Norm, v: Tensor, precision: float) -> Tensor:
-    """The least step at which the prox of `v` vanishes, to about this relative precision.
+def dual_by_prox(norm: Norm, v: Tensor) -> Tensor:
+    """The largest ⟨v, x⟩ / R(x), by Dinkelbach's method: each prox gives an x of larger ratio.
 
-    The prox's length is convex in the step, so Newton's method climbs to the root from 0.
+    An iterative prox is slow where its output nearly vanishes, so it is pulled towards the last x.
     """
-    step = torch.zeros_like(v[..., :1])
-    negligible = precision * torch.linalg.vector_norm(v, dim=-1, keepdim=True)
-    for _ in range(_MAX_NEWTON_STEPS):
-        point = norm.shrink(v, step.nan_to_num(posinf=0.0))
-        length = torch.linalg.vector_norm(point, dim=-1, keepdim=True)
-        rise = length * per_weight(length, norm(point)[..., None])
-        moving = (length > negligible) & step.isfinite()
-        step = step + rise.where(moving | (rise < 1e3 * precision * step), 0)
-        if not (moving & (rise > precision * step)).any():
+    exact, ratio, anchor = norm.traits.exact, torch.zeros_like(v[..., :1]), torch.zeros_like(v)
+    precision, size = torch.finfo(v.dtype).eps * (4 if exact else 100), _length(v)
+    for _ in range(_MAX_STEPS):
+        point = norm.shrink(v + anchor, ratio.nan_to_num(posinf=0.0))
+        rise = per_weight(inner(point - anchor, point), norm(point)[..., None]).clamp_min(0)
+        # What rounding leaves of a direction that the norm ignores has an infinite ratio.
+        real = (_length(point - anchor) > precision * size) & ratio.isfinite()
+        ratio = ratio + rise.where(real | (rise < 1e3 * precision * ratio), 0)
+        if not (real & (rise > precision * ratio)).any():
             break
-    return step[..., 0]
+        anchor = anchor if exact else _ANCHOR * size * per_weight(point, _length(point))
+    return ratio[..., 0]
+
+
+def _length(v: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(v, dim=-1, keepdim=True)

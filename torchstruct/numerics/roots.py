@@ -23,9 +23,11 @@ def decreasing_root(
     at_zero: Tensor,
     upper: Tensor,
     guess: Tensor | None = None,
+    scale: Tensor | float = 0.0,
 ) -> Tensor:
     """Where `function` reaches 0 in [0, upper], or 0 if its value `at_zero` is not positive.
 
+    It also stops at a value within the rounding of `scale`, the size of what `function` subtracts.
     Secant steps are exact on a linear piece. Bisection, on a log scale because the root can lie
     many decades below `upper`, takes over when they leave the bracket or stop making progress.
     """
@@ -54,7 +56,12 @@ def decreasing_root(
         last = inside & (lengths <= epsilon * point.square()) & (previous > point / 2)
         was_slow, slow = slow, value.abs() > previous_value.abs() / 2
         rounding = slow & (value.abs() <= 4 * epsilon * at_zero) & (high - low <= 1e-6 * high)
-        done = done | (value == 0) | rounding | (high - low <= 4 * epsilon * high)
+        done = (
+            done
+            | (value.abs() <= 16 * epsilon * scale)
+            | rounding
+            | (high - low <= 4 * epsilon * high)
+        )
         usable = last | (inside & ~(slow & was_slow))
         slow = slow & usable
         previous, previous_value = point, value
