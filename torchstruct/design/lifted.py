@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from torchstruct.design.base import Design, with_intercept
 from torchstruct.design.explicit import ExplicitDesign
 from torchstruct.numerics.probes import random_signs
+from torchstruct.numerics.quantiles import typical_column
 from torchstruct.numerics.tensors import member
 
 _WRITTEN_ENTRIES = 2**23
@@ -47,7 +48,7 @@ class LiftedDesign(Design):
 
     @classmethod
     def of(cls, inner: Design, latent: LatentMap) -> Design:
-        scales = tie_scales(inner, latent.ties)
+        scales = tie_scales(inner)
         weights = pad(inner.weights, (0, len(latent.ties)), value=1 / inner.rows)
         ones = scales.new_ones(len(scales), 1, latent.width + 1)
         design = cls(inner, latent, scales, ones, weights, ones, ones)
@@ -69,7 +70,7 @@ class LiftedDesign(Design):
         return torch.cat([prediction, errors * self.tie_scales], -1)
 
     def _pulled_back(self, sums: Tensor, on_ties: Tensor) -> Tensor:
-        on_ties = (on_ties * self.tie_scales).expand(*sums.shape[:2], -1)
+        on_ties = (on_ties * self.tie_scales).expand(*sums.shape[:2], len(self.latent.ties))
         parts = self.latent.pull_back(sums[..., :-1], on_ties)
         return torch.cat([*parts, sums[..., -1:]], -1).mul_(self.alive)
 
@@ -104,11 +105,9 @@ class LiftedDesign(Design):
         return LiftedDesign(self.inner.member(index), self.latent, *parts)
 
 
-def tie_scales(design: Design, ties: Tensor) -> Tensor:
-    """What each tie's error is multiplied by, to weigh as much as its coefficient's column."""
-    sizes = design.sizes[..., :-1]
-    typical = sizes.where(sizes > 0, torch.nan).nanmedian(-1, True).values.nan_to_num(1.0)
-    return sizes.maximum(typical)[..., ties] * math.sqrt(design.rows)
+def tie_scales(design: Design) -> Tensor:
+    """What the ties' errors are multiplied by, so that each weighs as much as a typical column."""
+    return typical_column(design.sizes[..., :-1]) * math.sqrt(design.rows)
 
 
 def _written_out(matrix: Tensor, weights: Tensor, magnitudes: Tensor) -> Design:

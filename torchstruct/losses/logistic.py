@@ -25,6 +25,7 @@ class Logistic(Loss):
         self, y: Tensor, weights: Tensor | None = None, features: Features | None = None
     ) -> Prepared:
         rule = "0, 1 or a proportion for Logistic (code the two classes as 0 and 1)"
+        y = y.squeeze(0) if y.ndim > 1 else y
         require((y >= 0) & (y <= 1), y, "y", rule, "row")
         return Prepared(self)
 

@@ -31,7 +31,7 @@ def tracked_estimates(
     features, units = _standardised(objective, data, formulation, shares)
     terms = objective.terms(levels, data.X.shape[-1])
     lifting = problem.lifting and problem.lifting.of(
-        [term.norm for term in terms], units[0, 0].detach()
+        [term.norm for term in terms], formulation.design.sizes[..., :-1]
     )
     if lifting is not None:
         terms = [term._replace(norm=norm) for term, norm in zip(terms, lifting.norms, strict=True)]
@@ -50,7 +50,7 @@ def tracked_estimates(
     loss, target = objective.learn(data, features)
     value = inner(shares, loss(linear_combination(data.X, coef) + intercept, target))
     rows = formulation.design.rows
-    ties = errors * tie_scales(formulation.design, lifting.ties) if lifting else errors
+    ties = errors * tie_scales(formulation.design)
     value, equations = value + inner(ties, point.dual[..., rows:]) / rows, [ties]
     edges = []
     for (norm, constrained, own), multiplier in zip(terms, multipliers, strict=True):

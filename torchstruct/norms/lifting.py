@@ -17,8 +17,10 @@ from torchstruct.norms.jacobian import scattered
 from torchstruct.norms.l1 import L1
 from torchstruct.norms.split import agreed
 from torchstruct.norms.subset import Embedded
+from torchstruct.numerics.quantiles import typical_column
 
-_JUMPS, _LATENT, _PLAIN, _ABSOLUTE = range(4)
+_FREE, _JUMPS, _LATENT, _PLAIN, _ABSOLUTE = range(5)
+_UNEVEN = 20
 
 
 class _Piece(NamedTuple):
@@ -26,6 +28,7 @@ class _Piece(NamedTuple):
     source: int
     form: Expansion
     covers: Tensor
+    one_sided: Tensor
     #: Pieces of lower rank give the values first, so that their structure is exact.
     rank: int
 
@@ -49,18 +52,29 @@ class Lifting:
         self.jumps = torch.cat(
             [taken.new_full((p.form.width,), p.rank == _JUMPS) for p in self._pieces]
         )
+        self._one_sided = torch.stack([piece.one_sided for piece in pieces]).any(0)
         self.norms = [self._norm(source) for source in sorted({piece.source for piece in pieces})]
 
     @classmethod
-    def of(cls, norms: list[Norm], like: Tensor) -> "Lifting | None":
-        """The lifting of norms that are fitted to `like`'s width, or None if they need none."""
-        if len(norms) == 1 and norms[0].traits.exact and not _has_ordinal_term(norms[0]):
+    def of(cls, norms: list[Norm], sizes: Tensor) -> "Lifting | None":
+        """The lifting of norms that are fitted to the width, or None if they need none.
+
+        `sizes` are those of the columns, of shape (batch, 1, width).
+        """
+        like, first = sizes[0, 0], norms[0].traits
+        if len(norms) == 1 and first.exact and first.uneven_steps:
             return None
         pieces = [piece for i, norm in enumerate(norms) for piece in _pieces(i, norm, like)]
-        free = ~torch.stack([piece.covers for piece in pieces]).any(0)
-        if free.any():
-            pieces.append(_plain(0, unpenalised(len(like)), free))
-        return None if len(pieces) == 1 and pieces[0].rank > _LATENT else cls(pieces)
+        covers = torch.stack([piece.covers for piece in pieces]).sum(0)
+        rigid = any(not piece.form.norm.traits.uneven_steps for piece in pieces)
+        mixing = (covers > 1).any() and any(piece.rank <= _LATENT for piece in pieces)
+        if (rigid or mixing) and (sizes > _UNEVEN * typical_column(sizes)).any():
+            # No one step suits such columns, so the data see a free copy with a step for each.
+            pieces.append(_plain(0, unpenalised(len(like)), covers >= 0)._replace(rank=_FREE))
+        elif not covers.all():
+            pieces.append(_plain(0, unpenalised(len(like)), covers == 0))
+        latent = any(piece.rank <= _LATENT for piece in pieces)
+        return cls(pieces) if latent or len(norms) > 1 or (covers > 1).any() else None
 
     def _norm(self, source: int) -> Norm:
         like = torch.empty(self.width, dtype=torch.float64, device=self.ties.device)
@@ -100,12 +114,13 @@ class Lifting:
             for piece, owned, tied, share in parts
         ]
 
-    def agreed(self, latent: Tensor) -> Tensor:
-        """The coefficients, with the zeros of every piece."""
+    def agreed(self, latent: Tensor, negligible: Tensor | float = 0.0) -> Tensor:
+        """The coefficients, with those zeros of the other pieces that change them `negligible`."""
         copies = self._copies(latent)
         coef = self._coef(copies)
         pairs = zip(copies, self._pieces, strict=True)
-        return agreed(coef, [copy.where(piece.covers, coef) for copy, piece in pairs])
+        sparse = agreed(coef, [copy.where(piece.covers, coef) for copy, piece in pairs])
+        return sparse.where((coef.abs() <= negligible) | (self._one_sided & (coef < 0)), coef)
 
     def moved_to(self, latent: Tensor, coef: Tensor) -> Tensor:
         """Nearby latent variables whose every copy is `coef`."""
@@ -119,10 +134,6 @@ def unpenalised(width: int) -> Norm:
     return L1(torch.zeros(width, device="cpu"))
 
 
-def _has_ordinal_term(norm: Norm) -> bool:
-    return any(term.traits.ordinal for term in norm.summands())
-
-
 def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:
     terms = [term for term in norm.summands() if term.profile(like).touched(like).any()]
     for part in exact_parts(terms, like):
@@ -132,12 +143,9 @@ def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:
             if form is None or (term.traits.exact and _is_anchored(term, part, like)):
                 plain.append(term)
             else:
-                yield _Piece(
-                    source,
-                    form,
-                    term.profile(like).touched(like),
-                    _JUMPS if term.traits.ordinal else _LATENT,
-                )
+                covers = term.profile(like).touched(like)
+                rank = _JUMPS if term.traits.ordinal else _LATENT
+                yield _Piece(source, form, covers, torch.zeros_like(covers), rank)
         if plain:
             chain = chained(plain, like)
             yield _plain(source, chain, chain.profile(like).touched(like))
@@ -158,4 +166,6 @@ def _plain(source: int, norm: Norm, covers: Tensor) -> _Piece:
 
     own = norm if len(columns) == width else norm.restrict(columns)
     form = Expansion(own, len(columns), lambda part: scattered(part, columns, width), pick, pick)
-    return _Piece(source, form, covers, _ABSOLUTE if norm.traits.absolute else _PLAIN)
+    cone = norm.profile(covers.double()).cone
+    one_sided = torch.zeros_like(covers) if cone is None else cone > 0
+    return _Piece(source, form, covers, one_sided, _ABSOLUTE if norm.traits.absolute else _PLAIN)

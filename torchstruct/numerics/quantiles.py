@@ -19,6 +19,11 @@ def typical_size(values: Tensor, weights: Tensor) -> Tensor:
     return weighted_quantile(values.abs(), weights * (values != 0), 0.5)
 
 
+def typical_column(sizes: Tensor) -> Tensor:
+    """The median of the positive sizes, or 1 if there is none, keeping the axis."""
+    return sizes.where(sizes > 0, torch.nan).nanmedian(-1, keepdim=True).values.nan_to_num(1.0)
+
+
 def robust_deviation(centred: Tensor, weights: Tensor) -> Tensor:
     """The typical size as a Gaussian's standard deviation, or 0 if every weighted value is 0."""
     varies = ((centred != 0) & (weights > 0)).any(-1, keepdim=True)

@@ -89,8 +89,9 @@ def certify(
 def _feasible(problem: Problem, coef: Tensor) -> Tensor:
     """The coefficients, with their ties repaired and shrunk into any ball."""
     if problem.tied:
-        assert problem.lifting is not None
-        latent = problem.lifting.moved_to(coef[..., :-1], problem.lifting.agreed(coef[..., :-1]))
+        lifting, latent = problem.lifting, coef[..., :-1]
+        assert lifting is not None and problem.negligible is not None
+        latent = lifting.moved_to(latent, lifting.agreed(latent, problem.negligible))
         coef = torch.cat([latent, coef[..., -1:]], -1)
     for (norm, constrained, radii), profile in zip(problem.terms, problem.profiles, strict=True):
         if constrained:

@@ -20,6 +20,7 @@ from torchstruct.solvers.ties import Tied
 
 # Residuals of a robust loss count in the gap's scale up to this many typical sizes.
 _WINSOR = 10
+_NEGLIGIBLE = 1e-4
 
 
 class Point(NamedTuple):
@@ -77,6 +78,8 @@ class Problem:
     fixed: Term | None = None
     #: If the coefficients are latent variables, how they give the user's.
     lifting: Lifting | None = None
+    #: For each of the user's coefficients, a change that hardly moves the predictions.
+    negligible: Tensor | None = None
 
     @classmethod
     def of(
@@ -95,7 +98,9 @@ class Problem:
 
     def lifted(self) -> "Problem":
         """The same problem on variables where the terms have exact proxes and share no column."""
-        lifting = Lifting.of([term.norm for term in self.terms], self.design.sizes[0, 0, :-1])
+        lifting = Lifting.of(
+            [term.norm for term in self.terms], sizes := self.design.sizes[..., :-1]
+        )
         if lifting is None:
             return self
         ties = len(lifting.ties)
@@ -107,6 +112,7 @@ class Problem:
             norm=lifting.norms[0],
             fixed=self.fixed and self.fixed._replace(norm=lifting.norms[1]),
             lifting=lifting,
+            negligible=_NEGLIGIBLE * self.spread / sizes,
         )
 
     @property
@@ -151,6 +157,7 @@ class Problem:
             design=self.design.member(index),
             loss=self.loss.mapped(lambda learnt: member(learnt, index)),
             fixed=self.fixed and self.fixed.member(index),
+            negligible=None if self.negligible is None else member(self.negligible, index),
             **{name: member(getattr(self, name), index) for name in names},  # type: ignore[arg-type]
         )
 
