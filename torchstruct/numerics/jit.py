@@ -12,14 +12,31 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+_LEAN: dict[str, Any] = {"_nrt": False}
+_UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True}
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile serially, since numba's thread pool would reset torch's thread count."""
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:  # No folder is writable, so there is nowhere to cache.
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS, **options)(function)
+
+
+def lean_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that allocates nothing, so its slices and calls need no reference counts."""
+    return kernel(function, **_LEAN)
+
+
+def lean_helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A part of lean kernels that Python never calls, which spares compiling its wrapper."""
+    return numba.njit(**_LEAN, **_UNWRAPPED, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A part that is compiled only inside its callers, where passing arrays would cost too much."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 @kernel

@@ -22,6 +22,7 @@ _SMALL_ENTRIES = 2**16
 _BLOCK_ENTRIES = 2**20
 _PRUNING_ROUNDS = 6
 _MAX_ROUNDS = 200
+_MAX_FAILURES = 2
 # An iterative engine aims at this share of the gap while columns are still being found.
 _ROUGH = 0.03
 _FIRST = slice(1)
@@ -32,7 +33,7 @@ class Plan:
     """How to solve a problem."""
 
     engine: Engine
-    #: For an exact engine: takes over where its answer fails the certificate.
+    #: For an engine that certifies nothing itself: takes over where its answer fails.
     fallback: Engine | None = None
     working_sets: bool = True
     #: The most levels that share one check.
@@ -41,10 +42,24 @@ class Plan:
     cheap: bool = False
     #: The fewest and most columns outside the support, as multiples of those in it.
     spare: tuple[float, float] = (0.3, 1.0)
+    #: If an engine with a fallback is not exact, the most iterations that it spends on a level.
+    patience: int | None = None
+    least_growth: int = LEAST_GROWTH
+
+    @property
+    def exact(self) -> bool:
+        return self.fallback is not None and self.patience is None
+
+    def left_to_fallback(self, control: Control) -> Control | None:
+        """The fallback's limits, or None if the engine may have used up `max_iter`."""
+        if self.patience is None or control.max_iter is None:
+            return control
+        left = control.max_iter - self.patience
+        return replace(control, max_iter=left) if left > 0 else None
 
     def growth(self, problem: Problem) -> int | None:
         """How many columns a working set may gain at once, or None if all of them are few."""
-        design, growth = problem.design, LEAST_GROWTH
+        design, growth = problem.design, self.least_growth
         if self.cheap and problem.levels.shape[1] > 1:
             growth = max(growth, int(math.sqrt(_ROUND_TERMS / (design.rows + 200))))
         small = design.width <= 3 * growth or design.rows * design.width <= _SMALL_ENTRIES
@@ -100,10 +115,12 @@ class _Search:
         self.screen = None if growth is None else Screen(problem, start, growth, plan.spare)
         self.columns: Tensor | None = None
         self.length = plan.block
+        #: How many levels in a row have needed the fallback.
+        self.failures = 0
 
     def block_length(self, done: int) -> int:
         problem, plan = self.problem, self.plan
-        length = 4 * plan.block if plan.cheap and self.screen is None else self.length
+        length = 4 * plan.block if plan.cheap and plan.exact and not self.screen else self.length
         length = min(length, most_levels(problem))
         # A strength of 0 needs every column, so it is solved apart from the others.
         positive = int((problem.levels[:, done : done + length] > 0).all(0).sum())
@@ -119,6 +136,8 @@ class _Search:
         length = max(1, int(settled.all(0).cumprod(0).sum()))
         block = Block(problem.levels[:, : settled.shape[1]], self.columns, solution)
         self._continue_from(block, length - 1)
+        if self.failures >= _MAX_FAILURES and self.plan.patience and self.plan.fallback:
+            self.plan = Plan(self.plan.fallback, block=5)  # Later levels are seldom easier.
         if not self.plan.cheap:  # Levels solved beyond a failure are wasted.
             self.length = min(length + (length == block.length), self.plan.block)
         return block.at(slice(length))
@@ -130,6 +149,7 @@ class _Search:
 
     def _rounds(self, problem: Problem, control: Control) -> Iterator[Iterate]:
         engine, fallback, tol = self.plan.engine, self.plan.fallback, control.tol
+        limits, failures = self.plan.left_to_fallback(control), self.failures
         rough = self.screen is not None and fallback is None and problem.levels.shape[1] == 1
         aim = max(tol, _ROUGH) if rough else tol
         # Only a first fit's early sets hold many useless columns. Keeping them all ensures an end.
@@ -144,17 +164,18 @@ class _Search:
                 part, engine(part, start, replace(control, tol=aim)), problem, self.columns
             )
             complete = self._is_complete(part, solution)
-            if fallback is not None and (complete & (solution.gap > tol))[:, 0].any():
+            failed = (complete & (solution.gap > tol))[:, 0].any()
+            self.failures = failures + 1 if failed else 0
+            if failed and fallback is not None and limits is not None:
                 problem, part, solution = problem.at(_FIRST), part.at(_FIRST), solution.at(_FIRST)
-                second = certify(
-                    part, fallback(part, solution.point, control), problem, self.columns
-                )
+                point = fallback(part, solution.point, limits)
+                second = certify(part, point, problem, self.columns)
                 solution = second.where(second.gap < solution.gap, solution)
                 complete = self._is_complete(part, solution)
-            if fallback is None:
-                settled = (complete & (aim == tol)) | (solution.gap <= tol)
-            else:  # An exact answer leaves out no column, and later levels may need the fallback.
-                settled = complete | (solution.gap <= 1e-5 * tol)
+            # An exact answer leaves out no column, however little it would gain.
+            enough = 1e-5 * tol if self.plan.exact else tol
+            settled = (complete & (aim == tol)) | (solution.gap <= enough)
+            if fallback is not None:  # Later levels may yet need it.
                 settled[:, 1:] &= solution.gap[:, 1:] <= tol
             yield Iterate(solution, settled)
             aim = tol if complete.all() else max(tol, min(aim, _ROUGH * float(solution.gap.max())))
