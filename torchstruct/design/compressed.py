@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchstruct.numerics.tensors import to_host
+
 # A sparse product takes several times the memory of its dense form, so it is made in panels.
 _PANEL_ENTRIES = 2**21
 
@@ -80,6 +82,15 @@ class Compressed:
 
     def transposed(self) -> "Compressed":
         """The other layout. torch's own conversion takes more time and memory."""
+        if self.values.is_cpu:  # SciPy counts where torch must sort, in a quarter of the time.
+            from scipy.sparse import csr_array
+
+            parts = tuple(map(to_host, (self.values, self.indices, self.starts)))
+            other = csr_array(parts, (self.height, self.width)).tocsc()
+            starts, indices, values = map(
+                torch.from_numpy, (other.indptr, other.indices, other.data)
+            )
+            return Compressed.of(starts, indices, values, self.height)
         order = self.indices.argsort(stable=True)
         starts = _running_total(self.indices.bincount(minlength=self.width))
         return Compressed.of(starts, self.lines()[order], self.values[order], self.height)

@@ -41,11 +41,13 @@ class Logistic(Loss):
 
     def derivative(self, prediction: Tensor, target: Tensor) -> Tensor:
         # Unlike sigmoid − target, this keeps the digits of a confident prediction of either class.
-        return (1 - target) * prediction.sigmoid() - target * (-prediction).sigmoid()
+        if_zero, if_one = prediction.sigmoid(), prediction.neg().sigmoid().neg()
+        return if_zero.lerp(if_one, target.to(prediction.dtype))
 
     def curvature(self, prediction: Tensor, target: Tensor) -> Tensor:
-        smaller = (-torch.broadcast_tensors(prediction, target)[0].abs()).sigmoid()
-        return smaller * (1 - smaller)
+        if prediction.shape != target.shape:
+            prediction = torch.broadcast_tensors(prediction, target)[0]
+        return prediction.sigmoid() * prediction.neg().sigmoid()
 
     def best_constant(self, target: Tensor, weights: Tensor) -> Tensor:
         log_odds = inner(weights, target).log() - inner(weights, 1 - target).log()
