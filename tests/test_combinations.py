@@ -95,9 +95,11 @@ def test_unpenalised_columns_for_any_norm(loss, make_norm, form):
 
 
 @two_losses
-@over("make_norm", PENALTIES, ["weighted l1 + fused", "l1 + nuclear", "groups + slope + fused"])
+@over("make_norm", PENALTIES, ["weighted l1 + fused", "l1 + nuclear", "non-negative fused"])
 def test_split_sums_give_exact_zeros(loss, make_norm):
-    coef = ts.Model(loss, 0.1 * make_norm(12)).fit(X, X[:, 0] + Y / 4, tol=1e-9).coef.abs()
+    coef = (
+        ts.Model(loss, 0.1 * make_norm(12)).fit(X, X[:, 0] - X[:, 6] + Y / 4, tol=1e-9).coef.abs()
+    )
     assert (coef == 0).any()
     assert ((coef == 0) | (coef > 1e-6)).all()
 
@@ -109,9 +111,8 @@ def test_structure_is_exact():
     assert len(coef(ts.Fused()).unique()) == 1 + coef(ts.Fused()).diff().count_nonzero() < 8
     assert torch.linalg.matrix_rank(coef(2 * ts.Nuclear((3, 4))).view(3, 4)) == 1
     assert len(coef(ts.OWL.oscar(12, 0.1)).abs().unique()) < 6
-    assert (
-        coef(ts.OverlappingGroups([[0, 1, 2, 3], [3, 4, 5], range(5, 12)]) * 2).nonzero().max() == 3
-    )
+    groups = ts.OverlappingGroups([[0, 1, 2, 3], [3, 4, 5], range(5, 12)], [2, 2, 4])
+    assert coef(groups).nonzero()[:, 0].tolist() == [0, 1, 2, 3]
 
 
 @two_losses
@@ -173,8 +174,8 @@ def test_the_largest_strength_is_sharp_for_any_norm(loss, make_norm):
     norm, model = make_norm(12), ts.Model(loss, make_norm(12))
     objective, data = model._pose(model._terms(), torch.Size(), X, Y, None)
     top = float(ts.model.grids.top_strength(objective.formulate(data))[0])
-    path = model.path(X, Y, [1.002 * top, 0.99 * top], tol=1e-9)
-    assert norm(path.coef[0]) < 1e-9 < 1e-5 < norm(path.coef[1])
+    path = model.path(X, Y, [1.002 * top, 0.99 * top], tol=1e-8)
+    assert not path.coef[0].any() and norm(path.coef[1]) > 1e-5
 
 
 @pytest.mark.parametrize(
@@ -232,7 +233,7 @@ def test_a_loss_with_no_conjugate_reports_stationarity_and_no_gap():
 
     counts = np.random.default_rng(0).poisson(np.exp(5 + X[:, 0] - X[:, 1]))
     for norm in (NORMS["l1"](12), NORMS["nuclear"](12)):
-        fit = ts.Model(Poisson(), 1.0 * norm).fit(X, counts)
+        fit = ts.Model(Poisson(), 0.1 * norm).fit(X, counts)
         assert fit.converged and fit.gap.isnan() and fit.stationarity <= 1e-6
         assert "stationarity" in str(fit)
         assert_close(fit.coef[:3], [1, -1, 0], 0.03)

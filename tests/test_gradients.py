@@ -7,7 +7,17 @@ import torch
 
 import torchstruct as ts
 
-from cases import LOSSES, PENALTIES, assert_close, both_forms, compose, over, regression, suited
+from cases import (
+    LOSSES,
+    PENALTIES,
+    assert_close,
+    both_forms,
+    compose,
+    every_penalty,
+    over,
+    regression,
+    suited,
+)
 
 X, Y = map(torch.tensor, regression(15, 20))
 PRECISE = {"tol": 1e-11}
@@ -29,20 +39,42 @@ def assert_derivatives(fit, *inputs):
     values = outputs(*tracked)
     weights = torch.tensor(rng.normal(size=len(values)))
     for i, gradient in enumerate(torch.autograd.grad(values, tracked, weights)):
-        move = 1e-4 * inputs[i] * torch.tensor(rng.normal(size=inputs[i].shape))
+        move = 1e-6 * inputs[i] * torch.tensor(rng.normal(size=inputs[i].shape))
         up, down = (outputs(*inputs[:i], inputs[i] + x, *inputs[i + 1 :]) for x in (move, -move))
         assert float((gradient * move).sum()) == pytest.approx(
             float(weights @ (up - down)) / 2, rel=2e-3
         )
 
 
-@over("make_norm", PENALTIES)
-@both_forms
-def test_every_norm_with_more_columns_than_rows(make_norm, form):
-    def fit(X, y, level):
-        return compose(ts.Squared(), make_norm(20), form, level, 3 * level).fit(X, y, **PRECISE)
+@every_penalty
+def test_every_penalty_with_more_columns_than_rows(make_norm):
+    def fit(X, y, strength):
+        return ts.Model(ts.Squared(), strength * make_norm(20)).fit(X, y, **PRECISE)
 
     assert_derivatives(fit, X, Y, number(0.1))
+
+
+@over(
+    "make_norm",
+    PENALTIES,
+    [
+        "l1",
+        "groups",
+        "k-support",
+        "slope",
+        "nuclear",
+        "fused",
+        "overlapping",
+        "own",
+        "elastic net",
+        "non-negative fused",
+    ],
+)
+def test_balls_with_more_columns_than_rows(make_norm):
+    def fit(X, y, radius):
+        return ts.Model(ts.Squared(), None, make_norm(20) <= radius).fit(X, y, **PRECISE)
+
+    assert_derivatives(fit, X, Y, number(0.3))
 
 
 @over(

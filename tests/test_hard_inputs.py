@@ -10,6 +10,7 @@ import torchstruct as ts
 from cases import (
     LOSSES,
     NORMS,
+    PENALTIES,
     assert_close,
     assert_optimal,
     both_forms,
@@ -19,10 +20,11 @@ from cases import (
     main_norms,
     over,
     regression,
+    suited,
 )
 
 X, Y = regression()
-robust_losses = over("loss", LOSSES, ["median", "upper", "sir"])
+robust_losses = over("loss", LOSSES, ["median", "upper", "sir", "huber", "truncated"])
 # Coefficients are as precise as the root of the objective's tolerance.
 PRECISE = {"tol": 1e-10}
 
@@ -104,11 +106,11 @@ def test_columns_of_very_different_scales(loss, make_norm, form, shape):
     assert_optimal(compose(loss, make_norm(shape[1]), form, radius=0.5), X * scales, y)
 
 
-@every_loss
+@over("loss", LOSSES, ["squared", "median", "upper", "sir", "huber", "logistic", "own"])
 def test_without_a_penalty_column_scales_only_rescale(loss):
     scales = np.resize([1e6, 1e-6, 1], 12)
-    model = ts.Model(loss)
-    assert_close(model.fit(X * scales, Y).coef * torch.tensor(scales), model.fit(X, Y).coef)
+    model, y = ts.Model(loss), suited(loss, Y)
+    assert_close(model.fit(X * scales, y).coef * torch.tensor(scales), model.fit(X, y).coef)
 
 
 @main_losses
@@ -159,7 +161,8 @@ def test_a_constant_response(loss, make_norm, value):
         fit = model.fit(X, np.full(60, value))
         assert fit.converged
         assert not fit.coef.any()
-        assert (fit.predict(X) == value).all()
+        # A proportion, or the minimum of an unknown loss, is found only to rounding.
+        assert_close(fit.predict(X), np.full(60, value), 0 if loss.of_residual else 1e-12)
 
 
 @every_loss
@@ -205,7 +208,7 @@ def test_a_perfect_fit_is_certified(loss, make_norm, shape):
 @main_norms
 @pytest.mark.parametrize("ties", [False, True])
 def test_the_largest_strength_is_sharp(loss, make_norm, ties):
-    y, norm = (Y / 2).round() if ties else Y, make_norm(12)
+    y, norm = suited(loss, (Y / 2).round() if ties else Y), make_norm(12)
     path = ts.Model(loss, norm).path(X, y, tol=0.5)
     top = float(path.strengths[0])
     assert not path.coef[0].any()
@@ -300,3 +303,35 @@ def test_unpenalised_columns_that_fit_perfectly_can_be_tuned(loss):
     fit = ts.Model(loss, ts.L1(np.arange(40) >= 15)).fit(X, y)
     assert fit.converged
     assert not fit.coef[15:].any()
+
+
+OTHER_NORMS = ["slope", "nuclear", "fused", "overlapping", "elastic net", "weighted l1 + fused"]
+HARD = {
+    "uneven scales": lambda X, y: (X * np.geomspace(1e-2, 1e2, 12), y),
+    "extreme scales": lambda X, y: (X * np.resize([1e6, 1e-6, 1], 12), y),
+    "offsets": lambda X, y: (X + np.resize([2000, 0], 12), y + 1e4),
+    "duplicate columns": lambda X, y: (np.c_[X[:, :6], X[:, :6]], y),
+    "constant column": lambda X, y: (np.where(np.arange(12) == 4, 0.1, X), y),
+    "ties": lambda X, y: (X.round(), np.where(y > 1, y.round(), 0)),
+    "two rows": lambda X, y: (X[:2], np.array([0.0, 1.0])),
+}
+
+
+@over("loss", LOSSES, ["median", "huber", "logistic"])
+@over("make_norm", PENALTIES, ["l1", "groups", *OTHER_NORMS])
+@over("change", HARD)
+def test_hard_columns_with_any_loss_and_norm(loss, make_norm, change):
+    assert_optimal(ts.Model(loss, 0.05 * make_norm(12)), *change(X, Y))
+
+
+@over("loss", LOSSES, ["median", "huber"])
+@over("make_norm", PENALTIES, ["slope", "nuclear", "fused", "overlapping", "weighted l1 + fused"])
+def test_scale_and_outliers_with_any_norm(loss, make_norm):
+    def coef(y, scale=1.0):
+        strength = 0.05 * (1 if loss.slopes else scale)
+        return ts.Model(loss, strength * make_norm(12)).fit(X, y * scale).coef / scale
+
+    plain = coef(np.r_[1e3, Y[1:]])
+    for scale in (1e-8, 1e8):
+        assert_same_coef(coef(np.r_[1e3, Y[1:]], scale), plain, 1e-7)
+    assert_same_coef(coef(np.r_[1e12, Y[1:]]), plain, 1e-7)

@@ -87,7 +87,7 @@ def test_prox_and_projection_match_cvxpy(make_norm, uneven):
     norm, v, x = make_norm(P), draw(1), cp.Variable(P)
     step = steps(fitted(make_norm), uneven)
     value, constraints = norm_expression(norm, x)
-    distance = cp.sum_squares(cp.multiply(step.rsqrt().numpy(), x - v.numpy())) / 2
+    distance = cp.sum(cp.multiply(1 / step.numpy(), cp.square(x - v.numpy()))) / 2
     minimise(value + distance, constraints)
     assert_close(norm.prox(v, step), x.value, 1e-5)
     # On a curved edge CVXPY's point is far less precise than its distance.

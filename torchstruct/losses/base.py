@@ -148,7 +148,8 @@ class Loss(nn.Module, ABC):
         def excess(trial: Tensor) -> Tensor:
             return sign * self.derivative(point - step * sign * trial, target) - trial
 
-        return sign * decreasing_root(excess, size, size)
+        guess = size / (1 + step * self.curvature(point, target))
+        return sign * decreasing_root(excess, size, size, guess, size.clamp_max(1) / 16)
 
     def prox_derivative(self, point: Tensor, target: Tensor, step: Tensor, slope: Tensor) -> Tensor:
         """The share of a small move of the point that the prox passes on, given its `slope`."""

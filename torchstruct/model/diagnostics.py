@@ -55,8 +55,8 @@ def warn_unless_isotropic(loss: Loss, design: Design) -> None:
 
 def check_own_loss(problem: Problem) -> None:
     """Raise unless a loss that is known only by `forward` is elementwise, finite and smooth."""
-    loss, target = problem.loss, problem.target
-    name, prediction = type(loss).__name__, problem.constant.expand_as(target)
+    loss, name = problem.loss, type(problem.loss).__name__
+    prediction, target = torch.broadcast_tensors(problem.constant, problem.target)
     values = loss(prediction, target)
     if values.shape != target.shape:
         raise ValueError(f"{name}.forward must return one loss for each prediction, unreduced")

@@ -21,6 +21,7 @@ from torchstruct.solvers.problem import Problem
 
 _PER_DECADE = 20
 _PATIENCE = 10
+_MANY = 1000
 # Decades below the strength at which the smallest column could enter.
 _SEARCHED, _DEEPEST = 3, 6
 
@@ -110,9 +111,10 @@ class CrossValidation:
             to.report(Progress("tuning", step, *figures, float(strengths[step])))
             if trial.excess < trials[best].excess - tie:
                 best = step
-            # Fits with a coefficient for every other row are the slowest, and seldom the best.
+            # Dense fits are the slowest, and seldom the best.
             rising = len(trials) > 1 and trial.excess > trials[-2].excess
-            overfits = step - best >= _PATIENCE // 2 and rising and trial.support >= crowded
+            dense = trial.support >= min(crowded, 2 * trials[best].support + _MANY)
+            overfits = step - best >= _PATIENCE // 2 and rising and dense
             if overfits or (step - best >= _PATIENCE and step >= searched):
                 break
         gaps = torch.cat([trial.gap for trial in trials[: best + 2]])

@@ -114,7 +114,8 @@ class Chain(Summed):
         return jacobian
 
     def _on_cone(self, v: Tensor) -> Tensor:
-        return reduce(lambda clipped, term: term.shrink(clipped, 1.0), self._of(_CONE), v)
+        cone = self.profile(v).cone
+        return v if cone is None else v.masked_fill((cone > 0) & (v < 0), 0)
 
     def dual(self, v: Tensor) -> Tensor:
         v, weights = self._on_cone(v), self.column_weights(v)

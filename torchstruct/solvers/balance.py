@@ -13,7 +13,9 @@ _PROJECTIONS = 3
 
 def rounding(problem: Problem, dual: Tensor) -> Tensor:
     """The error of a correlation with a column of magnitude 1."""
-    return _ROUNDINGS * EPSILON * problem.design.mean(dual.square()).sqrt()
+    size = problem.design.mean(dual.square()).sqrt()
+    # The slopes of a perfect fit are rounding themselves, which no projection can balance.
+    return _ROUNDINGS * EPSILON * size.maximum(EPSILON * problem.null_size / problem.spread)
 
 
 def correlations_of(problem: Problem, dual: Tensor) -> Tensor:

@@ -15,13 +15,14 @@ from torchstruct.solvers.loop import Control, Engine
 from torchstruct.solvers.members import in_step
 from torchstruct.solvers.newton import newton
 from torchstruct.solvers.problem import Point, Problem
-from torchstruct.solvers.ranked import ranked
+from torchstruct.solvers.pruning import Pruned
+from torchstruct.solvers.ranked import MAX_STEPS, ranked
 from torchstruct.solvers.simplex import simplex
 from torchstruct.solvers.working_sets import Block, Plan, most_levels, solve_blocks
 
 _NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
 _LASSO = Plan(lasso, newton, block=25, cheap=True, spare=(0.3, 2.5))
-_RANKED = Plan(ranked, newton, block=10, spare=(0.3, 1.0))
+_RANKED = Plan(ranked, newton, block=10, patience=MAX_STEPS)
 _SIMPLEX = Plan(Folded(simplex), newton, block=10, spare=(0.5, 0.7))
 _NO_EXACT_PROX = (
     'solver="fista" needs an exact prox, and these terms have none together; '
@@ -71,12 +72,14 @@ def _is_polyhedral(problem: Problem) -> bool:
 
 def _plan(problem: Problem) -> Plan:
     loss, polyhedral = problem.loss, _is_polyhedral(problem)
+    if problem.tied:
+        return Plan(Pruned(newton), block=5)
     if loss.slopes is not None:
         return _SIMPLEX if polyhedral else Plan(Folded(newton), block=5)
     exact = polyhedral and loss.quadratic and problem.one_sided() is None
     if (plan := descent_plan(problem, exact)) or exact:
         return plan or _LASSO
-    if problem.tied or problem.profiles[0].polyhedral:
+    if problem.profiles[0].polyhedral and loss.certified:
         return Plan(newton, block=5)
     penalised = problem.simple and not problem.constrained and problem.levels.all()
     if (

@@ -29,7 +29,7 @@ class Folded:
 
     def __call__(self, problem: Problem, start: Point, control: Control) -> Point:
         sample = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * problem.design.width)
-        if problem.design.rows < 3 * sample or problem.tied:
+        if problem.design.rows < 3 * sample:
             return self.engine(problem, start, control)
         members = []
         for index in range(problem.batch):

@@ -15,6 +15,9 @@ from torchstruct.numerics.acceleration import ConvergenceWarning
 from torchstruct.solvers.certificate import Solution, certify
 from torchstruct.solvers.problem import Point, Problem, join
 
+# How many more certificates an accurate fit may wait for a dual that needs no scaling.
+_GRACE = 3
+
 
 @dataclass(frozen=True)
 class Control:
@@ -80,11 +83,9 @@ class Iterative:
     def _best(self, problem: Problem, start: Point, tol: float, max_iter: int) -> Iterator[Iterate]:
         best = certify(problem, start)
         # A start that some column still pulls on must not pass for the answer, however close.
-        settled = (best.gap <= tol) & (
-            problem.constrained | (best.pull <= problem.levels * (1 + 1e-12))
-        )
+        settled = (best.gap <= tol) & _is_feasible(problem, best)
         yield Iterate(best, settled)
-        gaps = []
+        gaps, passed, grace = [], torch.zeros_like(best.gap), _GRACE * problem.has_outliers()
         for count, point in enumerate(
             islice(self.steps(problem.weakened(tol), start), max_iter), 1
         ):
@@ -97,11 +98,18 @@ class Iterative:
             # While no dual proves anything, the gap is as large as the objective.
             better |= (latest.objective < best.objective) & (best.gap >= 1)
             best = latest.where(better & ~settled, best)
-            settled = settled | (best.gap <= tol) | ~finite
+            # Scaling the dual costs more the larger an outlier is, which must not decide the end.
+            passed = passed + (best.gap <= tol)
+            settled = settled | (passed > grace * ~_is_feasible(problem, best)) | ~finite
             gaps.append(best.gap)
             if self.patience is not None and len(gaps) > self.patience:
                 settled = settled | (self.progress * best.gap > gaps[-1 - self.patience])
             yield Iterate(best, settled)
+
+
+def _is_feasible(problem: Problem, solution: Solution) -> Tensor:
+    """Whether the dual needs no scaling."""
+    return problem.constrained | (solution.pull <= problem.levels * (1 + 1e-12))
 
 
 def warn_if_unconverged(gap: Tensor, tol: float, what: str, advice: str) -> None:

@@ -161,6 +161,11 @@ class Problem:
             **{name: member(getattr(self, name), index) for name in names},  # type: ignore[arg-type]
         )
 
+    def has_outliers(self) -> bool:
+        """Whether the loss is robust, and some target is far from the rest."""
+        robust = self.loss.linear_beyond is not None
+        return robust and bool((self.target.abs() > _WINSOR * self.spread).any())
+
     def weakened(self, tol: float) -> "Problem":
         """What an iterative method should aim at, to be certified within `tol`.
 

@@ -6,7 +6,7 @@ from torchstruct.numerics.tensors import TINY, from_host, to_host
 from torchstruct.solvers.loop import Control
 from torchstruct.solvers.problem import Point, Problem, join
 
-_MAX_STEPS = 20_000
+MAX_STEPS = 20_000
 
 
 def ranked(problem: Problem, start: Point, control: Control) -> Point:
@@ -34,6 +34,6 @@ def _solve(problem: Problem, start: Point, control: Control) -> Point:
     quadratic = Quadratic(
         gram, sums, float(design.mean(target.square())), to_host(weights), *orders
     )
-    levels, limit = to_host(problem.levels).ravel(), control.max_iter or _MAX_STEPS
+    levels, limit = to_host(problem.levels).ravel(), min(control.max_iter or MAX_STEPS, MAX_STEPS)
     solve_levels(quadratic, levels, step, 0.9 * control.tol, limit, coef)
     return problem.smooth_point(from_host(np.pad(coef, [(0, 0), (0, 1)]), target)[None])
