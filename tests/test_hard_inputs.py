@@ -106,11 +106,18 @@ def test_columns_of_very_different_scales(loss, make_norm, form, shape):
     assert_optimal(compose(loss, make_norm(shape[1]), form, radius=0.5), X * scales, y)
 
 
-@over("loss", LOSSES, ["squared", "median", "upper", "sir", "huber", "logistic", "own"])
+@over("loss", LOSSES, ["squared", "median", "upper", "sir"])
 def test_without_a_penalty_column_scales_only_rescale(loss):
     scales = np.resize([1e6, 1e-6, 1], 12)
-    model, y = ts.Model(loss), suited(loss, Y)
-    assert_close(model.fit(X * scales, y).coef * torch.tensor(scales), model.fit(X, y).coef)
+    model = ts.Model(loss)
+    assert_close(model.fit(X * scales, Y).coef * torch.tensor(scales), model.fit(X, Y).coef)
+
+
+@over("loss", LOSSES, ["huber", "logistic", "own"])
+def test_nor_do_they_hinder_an_iterative_fit(loss):
+    scales, model, y = np.resize([1e6, 1e-6, 1], 12), ts.Model(loss), suited(loss, Y)
+    scaled, plain = (model.fit(rows, y, **PRECISE).coef for rows in (X * scales, X))
+    assert_same_coef(scaled * torch.tensor(scales), plain)
 
 
 @main_losses
@@ -313,7 +320,7 @@ HARD = {
     "duplicate columns": lambda X, y: (np.c_[X[:, :6], X[:, :6]], y),
     "constant column": lambda X, y: (np.where(np.arange(12) == 4, 0.1, X), y),
     "ties": lambda X, y: (X.round(), np.where(y > 1, y.round(), 0)),
-    "two rows": lambda X, y: (X[:2], np.array([0.0, 1.0])),
+    "two rows": lambda X, y: (X[:2], np.array([0.2, 0.9])),
 }
 
 

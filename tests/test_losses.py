@@ -35,12 +35,12 @@ def learnt(loss):
 def test_the_solvers_view_agrees_with_forward(loss):
     (loss, target), step = learnt(loss), torch.tensor(1.3, dtype=torch.float64)
     point = torch.linspace(-3, 3, 40, dtype=torch.float64)[None]
-    slope = loss.envelope_slope(point, target, step)
+    slope = loss.envelope_slope(point, target, step, 0 * point)
     prox = point - step * slope
     grid = torch.linspace(-6, 6, 60_001, dtype=torch.float64)[:, None]
     costs = loss(grid, target) + (grid - point).square() / (2 * step)
     assert_close(prox[0], grid[costs.argmin(0), 0], 1e-4)
-    moved = point + 1e-6 - step * loss.envelope_slope(point + 1e-6, target, step)
+    moved = point + 1e-6 - step * loss.envelope_slope(point + 1e-6, target, step, prox)
     passed = loss.prox_derivative(point, target, step, slope).expand(1, 40)
     assert_close(passed, (moved - prox) / 1e-6, 1e-5)
 
@@ -80,14 +80,17 @@ def test_forward_is_elementwise_and_keeps_its_type(loss, dtype):
     assert torch.equal(point, before[0]) and torch.equal(target, before[1])
 
 
-def test_the_logistic_prox_is_exact_at_any_step():
+@pytest.mark.parametrize(
+    "method", [ts.Logistic.envelope_slope, ts.Loss.envelope_slope], ids=["own", "generic"]
+)
+def test_the_logistic_prox_is_exact_at_any_step(method):
     step = torch.logspace(-8, 12, 41, dtype=torch.float64)[:, None, None]
     prox, target = (
         torch.linspace(-30, 30, 121, dtype=torch.float64),
         torch.tensor([[0.0], [1.0]]).double(),
     )
     slope = ts.Logistic().derivative(prox, target)
-    found = ts.Logistic().envelope_slope(prox + step * slope, target, step)
+    found = method(ts.Logistic(), point := prox + step * slope, target, step, 0 * point)
     assert ((found / slope - 1).abs() <= 1e-12).all()
 
 

@@ -111,7 +111,9 @@ def test_the_gap_bounds_the_shortfall_of_any_point(loss, make_norm, form):
     noise = torch.tensor(np.random.default_rng(0).normal(size=(1, 8, 13)))
     coef = torch.cat([fit.coef, intercept]) + noise * torch.logspace(-7, 0, 8)[:, None]
     residual = problem.design.predict(coef) - problem.target
-    solution = certify(problem, Point(coef, loss.envelope_slope(residual, 0, torch.tensor(0.01))))
+    solution = certify(
+        problem, Point(coef, loss.envelope_slope(residual, 0, torch.tensor(0.01), residual))
+    )
     bound = solution.gap * gap_scale(problem, solution.objective)
     assert (solution.objective - best >= -1e-9).all()
     assert (solution.objective - best <= bound + 1e-9).all()

@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from torchstruct.numerics.roots import decreasing_root, upper_bound
+from torchstruct.numerics.roots import decreasing_root, expanding_root, upper_bound
 from torchstruct.numerics.tensors import TINY, inner
 
 TensorMap = Callable[[Tensor], Tensor]
@@ -92,25 +92,23 @@ class Loss(nn.Module, ABC):
 
     def derivative(self, prediction: Tensor, target: Tensor) -> Tensor:
         """A slope of the loss at each prediction."""
-        return self._by_autograd(prediction, target, order=1)
+        return self._by_autograd(prediction, target, order=1)[0]
 
     def curvature(self, prediction: Tensor, target: Tensor) -> Tensor:
         """The second derivative at each prediction."""
-        return self._by_autograd(prediction, target, order=2).nan_to_num(0.0).abs()
+        return self._by_autograd(prediction, target, order=2)[1].nan_to_num(0.0).abs()
 
-    def _by_autograd(self, prediction: Tensor, target: Tensor, order: int) -> Tensor:
+    def _by_autograd(self, prediction: Tensor, target: Tensor, order: int) -> list[Tensor]:
+        """The derivatives from the first up to `order`."""
         with torch.inference_mode(False), torch.enable_grad():
             point, target = (
                 x.detach().clone() for x in torch.broadcast_tensors(prediction, target)
             )
-            value = self(point.requires_grad_(), target)
+            found = [self(point.requires_grad_(), target)]
             for remaining in reversed(range(order)):
-                if not value.requires_grad:
-                    return torch.zeros_like(target)
-                (value,) = torch.autograd.grad(
-                    value.sum(), point, create_graph=remaining > 0, materialize_grads=True
-                )
-            return value.detach()
+                total = (found[-1] + 0 * point).sum()  # Stays a function of the point, if constant.
+                found += torch.autograd.grad(total, point, create_graph=remaining > 0)
+            return [value.detach() for value in found[1:]]
 
     def change(self, before: Tensor, after: Tensor, target: Tensor) -> Tensor:
         """The loss at `after` less the loss at `before`, with no digits lost to an outlier."""
@@ -140,16 +138,20 @@ class Loss(nn.Module, ABC):
         """Slopes at the predictions, with a weighted mean as near 0 as can be."""
         return self.derivative(prediction, target)
 
-    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
-        """The slope of the Moreau envelope: the prox moves the point by `-step` times this."""
-        slope = self.derivative(point, target).clamp(-1e150, 1e150)
-        sign, size = slope.sign(), slope.abs()
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor, near: Tensor) -> Tensor:
+        """The slope of the Moreau envelope: the prox moves the point by `-step` times this.
 
-        def excess(trial: Tensor) -> Tensor:
-            return sign * self.derivative(point - step * sign * trial, target) - trial
+        `near` is a guess at the prox.
+        """
 
-        guess = size / (1 + step * self.curvature(point, target))
-        return sign * decreasing_root(excess, size, size, guess, size.clamp_max(1) / 16)
+        def error(prox: Tensor) -> tuple[Tensor, Tensor]:
+            slope, curvature = self._by_autograd(prox, target, order=2)
+            return prox + step * slope - point, 1 + step * curvature.nan_to_num(0.0).abs()
+
+        prox = expanding_root(error, near)
+        # Dividing by a long step loses fewer digits than the slope at a rounded prox does.
+        steep = step * self.curvature(prox, target) > 1
+        return ((point - prox) / step).where(steep, self.derivative(prox, target))
 
     def prox_derivative(self, point: Tensor, target: Tensor, step: Tensor, slope: Tensor) -> Tensor:
         """The share of a small move of the point that the prox passes on, given its `slope`."""

@@ -53,7 +53,7 @@ class Check(Loss):
         shortfall = -inner(weights, dual) / inner(weights, tied).clamp_min(TINY)
         return dual + tied * shortfall.clamp(0, 1)
 
-    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor, near: Tensor) -> Tensor:
         return ((point - target) / step).clamp_(*self.slopes)
 
     def prox_derivative(self, point: Tensor, target: Tensor, step: Tensor, slope: Tensor) -> Tensor:

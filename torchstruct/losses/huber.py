@@ -79,7 +79,7 @@ class Huber(Loss):
             zero, zero + self._delta(target), target - median, weights
         )
 
-    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor, near: Tensor) -> Tensor:
         return self._clipped((point - target) / (1 + step), target)
 
     def prox_derivative(self, point: Tensor, target: Tensor, step: Tensor, slope: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ class Logistic(Loss):
         log_odds = inner(weights, target).log() - inner(weights, 1 - target).log()
         return log_odds.clamp(-_CERTAIN, _CERTAIN)
 
-    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor, near: Tensor) -> Tensor:
         # The prox solves z + step · sigmoid(z) = total. Mirroring puts z where that is convex.
         mirrored = point > step * (0.5 - target)
         total = torch.where(mirrored, step * (1 - target) - point, step * target + point)

@@ -28,7 +28,7 @@ class Squared(Loss):
     def best_constant(self, target: Tensor, weights: Tensor) -> Tensor:
         return weighted_mean(target, weights)
 
-    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor, near: Tensor) -> Tensor:
         return (point - target) / (1 + step)
 
     def prox_derivative(self, point: Tensor, target: Tensor, step: Tensor, slope: Tensor) -> Tensor:

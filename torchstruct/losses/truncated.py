@@ -79,7 +79,7 @@ class TruncatedSquared(Loss):
         weights = weights * self.emphasis
         return weighted_mean(target, weights / weights.sum(-1, keepdim=True))
 
-    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor, near: Tensor) -> Tensor:
         return (point - target) / (1 / self.emphasis + step)
 
     def fenchel_young(self, prediction: Tensor, target: Tensor, dual: Tensor) -> Tensor:

@@ -20,7 +20,8 @@ from torchstruct.norms.subset import Embedded
 from torchstruct.numerics.quantiles import typical_column
 
 _FREE, _JUMPS, _LATENT, _PLAIN, _ABSOLUTE = range(5)
-_UNEVEN = 20
+# How many times the median column the largest may be, for one step and for sums of columns.
+_UNEVEN, _VERY_UNEVEN = 20, 1e4
 
 
 class _Piece(NamedTuple):
@@ -66,9 +67,7 @@ class Lifting:
             return None
         pieces = [piece for i, norm in enumerate(norms) for piece in _pieces(i, norm, like)]
         covers = torch.stack([piece.covers for piece in pieces]).sum(0)
-        rigid = any(not piece.form.norm.traits.uneven_steps for piece in pieces)
-        mixing = (covers > 1).any() and any(piece.rank <= _LATENT for piece in pieces)
-        if (rigid or mixing) and (sizes > _UNEVEN * typical_column(sizes)).any():
+        if _needs_free_copy(pieces, bool((covers > 1).any()), sizes):
             # No one step suits such columns, so the data see a free copy with a step for each.
             pieces.append(_plain(0, unpenalised(len(like)), covers >= 0)._replace(rank=_FREE))
         elif not covers.all():
@@ -132,6 +131,16 @@ class Lifting:
 def unpenalised(width: int) -> Norm:
     """The seminorm that is 0 everywhere."""
     return L1(torch.zeros(width, device="cpu"))
+
+
+def _needs_free_copy(pieces: list[_Piece], tied: bool, sizes: Tensor) -> bool:
+    ratio = float((sizes / typical_column(sizes)).max())
+    forms = [(piece.form, piece.rank <= _LATENT) for piece in pieces]
+    if any(not form.norm.traits.uneven_steps or (latent and tied) for form, latent in forms):
+        return ratio > _UNEVEN
+    # The latent variables of groups are copies of columns, and the others are sums of them.
+    profiles = (form.norm.profile(sizes.new_empty(form.width)) for form, latent in forms if latent)
+    return ratio > _VERY_UNEVEN and any(profile.groups is None for profile in profiles)
 
 
 def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:

@@ -70,3 +70,30 @@ def decreasing_root(
         point = point.where(done, secant.where(usable, middle))
         done = done | last
     return point
+
+
+def expanding_root(function: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor) -> Tensor:
+    """The root of each entry of a function with a slope of at least 1, given with that slope.
+
+    Newton's steps are replaced by bisection where they leave the bracket or stop making progress.
+    """
+    point, (value, slope) = start, function(start)
+    other = point - value.clamp(-1e150, 1e150)
+    low, high, before = (
+        point.minimum(other),
+        point.maximum(other),
+        torch.full_like(value, torch.inf),
+    )
+    for _ in range(_MAX_EVALUATIONS):
+        move = value / slope
+        newton = point - move
+        close = move.abs() <= 1e-9 * point.abs().clamp(1e-3, 1) + 4e-16 * point.abs()
+        if close.all():
+            return newton
+        usable = close | ((newton >= low) & (newton <= high) & (move.abs() < before))
+        # On this scale, halving a bracket that spans many decades halves their number.
+        middle = start + (((low - start).asinh() + (high - start).asinh()) / 2).sinh()
+        point, before = newton.where(usable, middle), (0.9 * move.abs()).where(usable, torch.inf)
+        value, slope = function(point)
+        low, high = point.where(value < 0, low), high.where(value < 0, point)
+    return point

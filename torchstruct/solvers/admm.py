@@ -41,7 +41,7 @@ def _steps(problem: Problem, start: Point) -> Iterator[Point]:
         anchor = state = primal + step * dual
         for age in range(1, max(20, taken // 5) + 1):
             coef, rows = proximal(state[..., :width], step), state[..., width:]
-            slope = problem.loss.envelope_slope(rows, problem.target, step)
+            slope = problem.loss.envelope_slope(rows, problem.target, step, primal[..., width:])
             yield Point(coef, slope)
             primal = torch.cat([coef, rows - step * slope], -1)
             dual = (state - primal) / step

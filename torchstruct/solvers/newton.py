@@ -51,10 +51,12 @@ class _Round:
         self.caution = torch.zeros_like(self.step)
         self.centre, self.centre_prediction = centre, prediction
         coef_input = centre.coef - self.coef_steps * self.design.correlate(centre.dual)
-        self.state = self._at(centre.dual, coef_input, prediction + self.step * centre.dual)
+        self.state = self._at(
+            centre.dual, coef_input, prediction + self.step * centre.dual, prediction
+        )
 
-    def _at(self, dual: Tensor, coef_input: Tensor, row_input: Tensor) -> _State:
-        slope = self.problem.loss.envelope_slope(row_input, self.problem.target, self.step)
+    def _at(self, dual: Tensor, coef_input: Tensor, row_input: Tensor, near: Tensor) -> _State:
+        slope = self.problem.loss.envelope_slope(row_input, self.problem.target, self.step, near)
         prediction = torch.addcmul(row_input, self.step, slope, value=-1)
         coef = self.proximal(coef_input, self.step)
         return _State(dual, coef_input, row_input, coef, prediction, slope)
@@ -120,6 +122,7 @@ class _Round:
                 torch.addcmul(start.dual, along, direction),
                 torch.addcmul(start.coef_input, along, coef_shift, value=-1),
                 torch.addcmul(start.row_input, along, row_shift),
+                start.prediction,
             )
             bend = inner(state.coef - start.coef, sums)
             bend -= inner(state.prediction - start.prediction, weighted)

@@ -53,11 +53,12 @@ class Tied(Loss):
         ties = (0, target.shape[-1] - self.rows)
         return pad(low, ties, value=-torch.inf), pad(high, ties, value=torch.inf)
 
-    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor) -> Tensor:
+    def envelope_slope(self, point: Tensor, target: Tensor, step: Tensor, near: Tensor) -> Tensor:
         return self._on_data(
-            lambda z, y: self.loss.envelope_slope(z, y, step),
+            lambda z, y, guess: self.loss.envelope_slope(z, y, step, guess),
             point,
             target,
+            near,
             ties=point[..., self.rows :] / step,
         )
 

@@ -42,6 +42,8 @@ def walk(problem: Problem, start: Point, tol: float, max_steps: int) -> Point:
             solved[i], duals[i] = state.coef, state.dual
     coef = np.zeros((len(levels), problem.design.width))
     coef[:, state.model.order] = solved
+    # At a perfect fit the slopes are rounding, and so is any step that they cause.
+    coef[np.abs(coef) * to_host(problem.design.sizes)[0] < 1e-19 * float(problem.spread)] = 0
     return Point(from_host(coef[None], like), from_host(duals[None], like))
 
 
