@@ -62,12 +62,16 @@ def assert_reaches_the_fit(model, make):
     assert torch.equal(coef != 0, fit.coef != 0)
 
 
-@over("make_norm", NORMS, ["weighted l1", "groups"])
+@over(
+    "make_norm",
+    NORMS,
+    ["l1", "weighted l1", "groups", "k-support", "l1 + groups", "l1 + k-support"],
+)
 @both_forms
 def test_a_hand_written_loop_reaches_the_fit(make_norm, form):
     model = compose(ts.Squared(), make_norm(12), form, strength=0.3)
     layer, _, train = trainer(**{form: getattr(model, form)})
-    train(60)
+    train(150)
     fit = model.fit(X, Y, solver=ts.optim.FISTA, tol=1e-10)
     reached = model.objective(X, Y, layer.weight[0], layer.bias[0])
     assert reached.item() == pytest.approx(float(fit.objective), rel=1e-9)

@@ -1,5 +1,6 @@
 """What every loss offers. All but `forward` has a default, by autograd or root finding."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,9 +70,16 @@ class Loss(nn.Module, ABC):
         """Learn from the responses (*batch, n), and freeze the result for held-out rows too."""
         return Prepared(self)
 
+    def having(self, **learnt: Tensor) -> "Loss":
+        """A copy with these attributes, which `prepare` has learnt for each member of a batch."""
+        loss = copy.copy(self)
+        vars(loss).update(learnt, _learnt=learnt)
+        return loss
+
     def mapped(self, function: TensorMap) -> "Loss":
         """The loss with `function` applied to each learnt tensor, to reshape or pick its batch."""
-        return self
+        learnt = {name: function(tensor) for name, tensor in vars(self).get("_learnt", {}).items()}
+        return self.having(**learnt) if learnt else self
 
     def response(self, prediction: Tensor) -> Tensor:
         """A linear prediction on y's scale."""

@@ -1,12 +1,11 @@
 """Huber's loss."""
 
-import copy
 import math
 
 import torch
 from torch import Tensor
 
-from torchstruct.losses.base import Bounds, Features, Loss, Prepared, TensorMap, exact_rows
+from torchstruct.losses.base import Bounds, Features, Loss, Prepared, exact_rows
 from torchstruct.numerics.quantiles import robust_deviation, weighted_quantile
 
 # This many standard deviations keep 95% of the mean's efficiency under Gaussian noise.
@@ -34,18 +33,12 @@ class Huber(Loss):
     def extra_repr(self) -> str:
         return f"delta={self.delta:g}" if isinstance(self.delta, float) else ""
 
-    def _with(self, delta: Tensor) -> "Huber":
-        learnt = copy.copy(self)
-        learnt.delta = delta
-        return learnt
-
     def prepare(
         self, y: Tensor, weights: Tensor | None = None, features: Features | None = None
     ) -> Prepared:
-        return Prepared(self._with(_default_delta(y, weights)) if self.delta is None else self)
-
-    def mapped(self, function: TensorMap) -> Loss:
-        return self._with(function(self.delta)) if isinstance(self.delta, Tensor) else self
+        return Prepared(
+            self.having(delta=_default_delta(y, weights)) if self.delta is None else self
+        )
 
     @property
     def linear_beyond(self) -> Tensor | float | None:

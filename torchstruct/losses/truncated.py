@@ -1,12 +1,11 @@
 """Least squares on truncated data, a baseline for heavy-tailed single-index models."""
 
-import copy
 import math
 
 import torch
 from torch import Tensor
 
-from torchstruct.losses.base import Features, Loss, Prepared, TensorMap, exact_rows
+from torchstruct.losses.base import Features, Loss, Prepared, exact_rows
 from torchstruct.losses.squared import weighted_mean
 from torchstruct.numerics.quantiles import robust_deviation, row_count, weighted_quantile
 from torchstruct.numerics.tensors import TINY, inner
@@ -41,11 +40,6 @@ class TruncatedSquared(Loss):
     def extra_repr(self) -> str:
         return f"kappa={self.kappa:g}, level={self.level:g}"
 
-    def _with(self, emphasis: Tensor) -> "TruncatedSquared":
-        learnt = copy.copy(self)
-        learnt.emphasis = emphasis
-        return learnt
-
     def prepare(
         self, y: Tensor, weights: Tensor | None = None, features: Features | None = None
     ) -> Prepared:
@@ -59,12 +53,9 @@ class TruncatedSquared(Loss):
         growth = row_count(weights)[0] ** (1 / (2 + 2 * self.kappa))
         limit = self.level * growth * robust_deviation(lengths * (y - median), weights)
         return Prepared(
-            self._with(lengths**-2),
+            self.having(emphasis=lengths**-2),
             lambda new: lengths * (lengths * (new - median)).clamp(-limit, limit),
         )
-
-    def mapped(self, function: TensorMap) -> Loss:
-        return self._with(function(self.emphasis)) if isinstance(self.emphasis, Tensor) else self
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         return self.emphasis * (prediction - target).square() / 2

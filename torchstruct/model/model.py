@@ -15,7 +15,7 @@ from torchstruct.model.terms import Stated, read_terms
 from torchstruct.model.tuning import CrossValidation
 from torchstruct.monitoring.progress import Monitor
 from torchstruct.norms import Ball, Norm
-from torchstruct.norms.base import as_level
+from torchstruct.norms.arguments import as_level
 from torchstruct.numerics.tensors import as_tensor, inner
 from torchstruct.solvers.problem import Term
 

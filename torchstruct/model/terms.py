@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torchstruct.losses import Loss
 from torchstruct.norms import L1, Ball, Norm, Scaled
-from torchstruct.norms.base import as_level
+from torchstruct.norms.arguments import as_level
 
 
 class Stated(NamedTuple):

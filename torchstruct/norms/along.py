@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Norm, Number, broadcast_number, check_width
+from torchstruct.norms.arguments import check_width
+from torchstruct.norms.base import Norm
 from torchstruct.norms.deferred import Deferred
 from torchstruct.norms.l1 import L1, l1_multiplier
 from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
+from torchstruct.numerics.arithmetic import Number, broadcast_number
 
 
 class Along(Deferred):

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Expansion, as_parameter, check_width, hold
+from torchstruct.norms.arguments import as_parameter, check_width, hold
+from torchstruct.norms.base import Expansion
 from torchstruct.norms.l1 import L1
 from torchstruct.norms.latent import Latent
 from torchstruct.norms.profile import Profile

@@ -7,12 +7,24 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from torchstruct.norms.arguments import (
+    as_level,
+    describe,
+    hold,
+)
 from torchstruct.norms.jacobian import Jacobian, LinearMap, RankOne, by_differences
 from torchstruct.norms.profile import Profile, Traits
+from torchstruct.numerics.arithmetic import (
+    Number,
+    broadcast_number,
+    is_uniform,
+    per_weight,
+    times_weight,
+    weighted,
+    with_one_step,
+)
 from torchstruct.numerics.roots import decreasing_root, upper_bound
-from torchstruct.numerics.tensors import as_tensor, inner, matching, require
-
-Number = float | Tensor
+from torchstruct.numerics.tensors import inner, matching, require
 
 
 class Expansion(NamedTuple):
@@ -331,82 +343,3 @@ def _with_derivative(point: Tensor, v: Tensor, jacobian: Callable[[], Jacobian])
     with torch.no_grad():
         derivative = jacobian()
     return point + derivative(v - v.detach())
-
-
-def hold(module: nn.Module, name: str, values: Tensor | None) -> None:
-    """Keep a tensor, as a parameter if it is one, so that an optimizer can learn it."""
-    if isinstance(values, nn.Parameter):
-        module.register_parameter(name, values)
-    else:
-        module.register_buffer(name, values)
-
-
-def as_parameter(value: Any, name: str) -> Tensor:
-    """A float64 copy; or the tensor itself if it is being learnt, so that updates show."""
-    tensor = as_tensor(value, name)
-    return tensor if tensor.requires_grad else tensor.to(torch.float64, copy=True)
-
-
-def as_level(value: Any, name: str) -> Tensor:
-    """Strengths or radii as a tensor."""
-    level = as_parameter(value, name)
-    require(level.isfinite() & (level >= 0), level, name, "finite and non-negative")
-    return level
-
-
-def as_weights(value: Any, name: str) -> Tensor:
-    """A norm's weights as a vector. They may be 0 or infinite."""
-    weights = as_parameter(value, name)
-    if weights.ndim != 1:
-        raise ValueError(f"{name} must be a vector, but has shape {tuple(weights.shape)}")
-    require(weights >= 0, weights, name, "non-negative", "position")
-    return weights
-
-
-def as_count(value: Any, name: str, least: int = 1) -> int:
-    """A whole number."""
-    if not (value >= least and value % 1 == 0):
-        raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}")
-    return int(value)
-
-
-def check_width(like: Tensor, expected: int, what: str) -> None:
-    """Raise unless `like` has one entry for each of the norm's."""
-    if like.shape[-1] != expected:
-        raise ValueError(f"there are {expected} {what}, but {like.shape[-1]} columns")
-
-
-def broadcast_number(value: Number, like: Tensor) -> Tensor:
-    """`value` with the type and device of `like`, broadcast against it."""
-    return torch.broadcast_tensors(matching(value, like), like)[0]
-
-
-def is_uniform(step: Number) -> bool:
-    """Whether the step's shape gives one value to each vector."""
-    return not isinstance(step, Tensor) or step.ndim == 0 or step.shape[-1] == 1
-
-
-def with_one_step(v: Tensor, step: Number) -> tuple[Tensor, Tensor]:
-    """`v` and each vector's one step, broadcast together. The step keeps the last axis."""
-    v, steps = torch.broadcast_tensors(v, matching(step, v))
-    return v, steps[..., :1]
-
-
-def weighted(weights: Tensor, sizes: Tensor) -> Tensor:
-    """`weights * sizes`, where an infinite weight on nothing costs nothing, in gradients too."""
-    return weights.where(sizes != 0, 0) * sizes
-
-
-def times_weight(step: Number, weights: Tensor) -> Tensor:
-    """`step * weights`, where an infinite weight stays infinite at a step of 0."""
-    return (step * weights).nan_to_num(torch.inf, torch.inf)
-
-
-def per_weight(sizes: Tensor, weights: Tensor) -> Tensor:
-    """`sizes / weights`, where nothing over a weight of 0 is 0."""
-    return (sizes / weights).where(sizes != 0, 0)
-
-
-def describe(level: Tensor) -> str:
-    """A strength or radius, for printing."""
-    return f"{level.item():.6g}" if level.ndim == 0 else f"<shape {tuple(level.shape)}>"

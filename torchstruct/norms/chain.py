@@ -12,11 +12,12 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Norm, Number, per_weight
+from torchstruct.norms.base import Norm
 from torchstruct.norms.jacobian import Jacobian
 from torchstruct.norms.l1 import L1
 from torchstruct.norms.profile import Profile
 from torchstruct.norms.summed import Summed, dual_by_prox
+from torchstruct.numerics.arithmetic import Number, per_weight
 
 _RIDGE, _ORDINAL, _CONE, _L1, _OTHER = range(5)
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from torchstruct.norms.base import Expansion, Norm, Number
+from torchstruct.norms.base import Expansion, Norm
 from torchstruct.norms.jacobian import Jacobian
 from torchstruct.norms.profile import Profile
+from torchstruct.numerics.arithmetic import Number
 
 
 class Deferred(Norm):

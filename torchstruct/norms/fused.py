@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchstruct.norms.base import Expansion, Norm, Number, with_one_step
+from torchstruct.norms.base import Expansion, Norm
 from torchstruct.norms.jacobian import Jacobian
 from torchstruct.norms.l1 import L1
 from torchstruct.norms.profile import Profile, Traits
+from torchstruct.numerics.arithmetic import Number, with_one_step
 from torchstruct.numerics.tensors import from_host, host_rows
 
 

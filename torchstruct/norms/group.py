@@ -7,21 +7,19 @@ import torch
 from torch import Tensor
 
 from torchstruct.norms.along import Along
-from torchstruct.norms.base import (
-    Norm,
+from torchstruct.norms.arguments import as_weights, check_width, hold
+from torchstruct.norms.base import Norm
+from torchstruct.norms.jacobian import Jacobian, RankOne, segment_sums
+from torchstruct.norms.l1 import l1_multiplier
+from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
+from torchstruct.numerics.arithmetic import (
     Number,
-    as_weights,
     broadcast_number,
-    check_width,
-    hold,
     is_uniform,
     per_weight,
     times_weight,
     weighted,
 )
-from torchstruct.norms.jacobian import Jacobian, RankOne, segment_sums
-from torchstruct.norms.l1 import l1_multiplier
-from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
 from torchstruct.numerics.tensors import as_labels, from_host, host_rows, matching, to_host
 
 

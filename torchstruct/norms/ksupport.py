@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Norm, Number, as_count, broadcast_number, per_weight
+from torchstruct.norms.arguments import as_count
+from torchstruct.norms.base import Norm
 from torchstruct.norms.jacobian import Jacobian, RankOne
 from torchstruct.norms.profile import ENTRYWISE, Traits
+from torchstruct.numerics.arithmetic import Number, broadcast_number, per_weight
 from torchstruct.numerics.tensors import from_host, host_rows, inner
 
 

@@ -5,19 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import (
-    Norm,
+from torchstruct.norms.arguments import as_weights, check_width, hold
+from torchstruct.norms.base import Norm
+from torchstruct.norms.jacobian import Jacobian
+from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
+from torchstruct.numerics.arithmetic import (
     Number,
-    as_weights,
     broadcast_number,
-    check_width,
-    hold,
     per_weight,
     times_weight,
     weighted,
 )
-from torchstruct.norms.jacobian import Jacobian
-from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
 from torchstruct.numerics.tensors import matching
 
 

@@ -5,9 +5,10 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Expansion, Norm, Number
+from torchstruct.norms.base import Expansion, Norm
 from torchstruct.norms.profile import Traits
 from torchstruct.numerics.acceleration import fixed_point
+from torchstruct.numerics.arithmetic import Number
 from torchstruct.numerics.tensors import from_host, host_rows, inner, matching
 
 

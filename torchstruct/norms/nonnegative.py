@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Norm, Number, broadcast_number, per_weight
+from torchstruct.norms.base import Norm
 from torchstruct.norms.jacobian import Jacobian
 from torchstruct.norms.profile import ENTRYWISE, Profile, Traits
+from torchstruct.numerics.arithmetic import Number, broadcast_number, per_weight
 
 
 class NonNegative(Norm):

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Norm, Number, as_count, check_width, with_one_step
+from torchstruct.norms.arguments import as_count, check_width
+from torchstruct.norms.base import Norm
 from torchstruct.norms.jacobian import Jacobian
 from torchstruct.norms.l1 import l1_multiplier
 from torchstruct.norms.profile import Profile
+from torchstruct.numerics.arithmetic import Number, with_one_step
 
 
 class Nuclear(Norm):

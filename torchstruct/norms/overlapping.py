@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Expansion, check_width
+from torchstruct.norms.arguments import check_width
+from torchstruct.norms.base import Expansion
 from torchstruct.norms.group import GroupL2
 from torchstruct.norms.jacobian import segment_sums
 from torchstruct.norms.latent import Latent

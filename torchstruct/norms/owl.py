@@ -6,17 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import (
-    Norm,
-    Number,
-    as_count,
-    as_weights,
-    check_width,
-    hold,
-    with_one_step,
-)
+from torchstruct.norms.arguments import as_count, as_weights, check_width, hold
+from torchstruct.norms.base import Norm
 from torchstruct.norms.jacobian import Jacobian
 from torchstruct.norms.profile import Profile, Traits
+from torchstruct.numerics.arithmetic import Number, with_one_step
 from torchstruct.numerics.tensors import TINY, from_host, host_rows, matching, require
 
 

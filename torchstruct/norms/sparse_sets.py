@@ -5,8 +5,10 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Norm, Number, as_count, per_weight, with_one_step
+from torchstruct.norms.arguments import as_count
+from torchstruct.norms.base import Norm
 from torchstruct.norms.profile import Traits
+from torchstruct.numerics.arithmetic import Number, per_weight, with_one_step
 from torchstruct.numerics.tensors import from_host, host_rows
 
 

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Number
 from torchstruct.norms.chain import chained, exact_parts
 from torchstruct.norms.profile import Traits
 from torchstruct.norms.summed import Summed, dual_by_prox
 from torchstruct.numerics.acceleration import fixed_point
+from torchstruct.numerics.arithmetic import Number
 from torchstruct.numerics.tensors import matching
 
 

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Expansion, Norm, Number, is_uniform, per_weight
+from torchstruct.norms.base import Expansion, Norm
 from torchstruct.norms.deferred import Deferred
 from torchstruct.norms.jacobian import Jacobian, scattered
 from torchstruct.norms.l1 import L1
 from torchstruct.norms.profile import Profile, Traits
+from torchstruct.numerics.arithmetic import Number, is_uniform, per_weight
 
 
 class OnColumns(Deferred):

@@ -7,8 +7,9 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from torchstruct.norms.base import Norm, per_weight
+from torchstruct.norms.base import Norm
 from torchstruct.norms.profile import Profile, Traits
+from torchstruct.numerics.arithmetic import per_weight
 from torchstruct.numerics.tensors import inner
 
 _MAX_STEPS = 200

@@ -6,7 +6,8 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Ball, Norm, Number
+from torchstruct.norms.base import Ball, Norm
+from torchstruct.numerics.arithmetic import Number
 from torchstruct.numerics.roots import decreasing_root, upper_bound
 
 Constraint = Ball | Norm

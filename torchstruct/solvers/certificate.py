@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import per_weight
 from torchstruct.norms.jacobian import scattered
 from torchstruct.norms.profile import Profile
+from torchstruct.numerics.arithmetic import per_weight
 from torchstruct.numerics.tensors import TINY, inner
 from torchstruct.solvers.balance import balance, correlations_of, rounding
 from torchstruct.solvers.problem import Point, Problem, Term

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchstruct.design import ExplicitDesign
-from torchstruct.norms.base import per_weight
+from torchstruct.numerics.arithmetic import per_weight
 from torchstruct.numerics.tensors import inner
 from torchstruct.solvers.certificate import Solution
 from torchstruct.solvers.loop import Control

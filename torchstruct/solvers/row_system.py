@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torchstruct.design import Design
-from torchstruct.norms.base import per_weight
 from torchstruct.norms.jacobian import Jacobian
+from torchstruct.numerics.arithmetic import per_weight
 from torchstruct.numerics.probes import random_signs
 
 _CHEAP_TERMS = 2e6
