@@ -1,4 +1,4 @@
-"""A loss and a norm as a user would write them, with nothing but the required methods."""
+"""Losses and a norm as a user would write them, with nothing but the required methods."""
 
 import torchstruct as ts
 
@@ -6,6 +6,11 @@ import torchstruct as ts
 class PseudoHuber(ts.Loss):
     def forward(self, prediction, target):
         return (1 + (prediction - target).square()).sqrt()
+
+
+class Poisson(ts.Loss):
+    def forward(self, prediction, target):
+        return prediction.exp() - target * prediction
 
 
 class Largest(ts.Norm):

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.sparse
 import torch
+from sklearn.linear_model import PoissonRegressor
 
 import torchstruct as ts
 from torchstruct.design import lifted
@@ -11,7 +13,6 @@ from torchstruct.solvers import row_system
 
 from cases import (
     LOSSES,
-    NORMS,
     PENALTIES,
     assert_close,
     assert_optimal,
@@ -24,6 +25,7 @@ from cases import (
     regression,
     suited,
 )
+from own import Poisson
 
 X, Y = regression()
 some_losses = over("loss", LOSSES, ["squared", "upper", "logistic"])
@@ -227,13 +229,48 @@ def test_no_tensor_is_made_on_the_default_device(loss, make_norm):
 
 
 def test_a_loss_with_no_conjugate_reports_stationarity_and_no_gap():
-    class Poisson(ts.Loss):
-        def forward(self, prediction, target):
-            return prediction.exp() - target * prediction
-
     counts = np.random.default_rng(0).poisson(np.exp(5 + X[:, 0] - X[:, 1]))
-    for norm in (NORMS["l1"](12), NORMS["nuclear"](12)):
-        fit = ts.Model(Poisson(), 0.1 * norm).fit(X, counts)
-        assert fit.converged and fit.gap.isnan() and fit.stationarity <= 1e-6
-        assert "stationarity" in str(fit)
-        assert_close(fit.coef[:3], [1, -1, 0], 0.03)
+    fit = ts.Model(Poisson(), 5 * ts.Ridge()).fit(X, counts, tol=1e-10)
+    assert fit.converged and fit.gap.isnan() and fit.stationarity <= 1e-10
+    assert "stationarity" in str(fit)
+    peer = PoissonRegressor(alpha=5, solver="newton-cholesky", tol=1e-10).fit(X, counts)
+    assert_close(fit.coef, peer.coef_, 1e-5)
+
+
+@pytest.mark.parametrize("norm", [ts.L1(), ts.Nuclear((3, 4))], ids=str)
+def test_a_row_of_no_weight_cannot_overflow_an_own_loss(norm):
+    counts, far = np.random.default_rng(1).poisson(np.exp(X[:, 0])), X.copy()
+    far[0, 0] = 999
+    model = ts.Model(Poisson(), 0.1 * norm)
+    dropped, weighted = model.fit(far[1:], counts[1:]), model.fit(far, counts, np.arange(60) > 0)
+    assert_close(weighted.coef, dropped.coef, 1e-3)
+    assert ts.Model(Poisson(), ts.L1()).fit(far, counts).converged
+
+
+def test_an_own_loss_need_not_broadcast():
+    class CrossEntropy(ts.Loss):
+        def forward(self, prediction, target):
+            return torch.nn.BCEWithLogitsLoss(reduction="none")(prediction, target)
+
+    own, built_in = (ts.Model(loss, ts.L1()) for loss in (CrossEntropy(), ts.Logistic()))
+    assert_close(own.path(X, Y > 1).objective, built_in.path(X, Y > 1).objective, 1e-6)
+    assert own.fit(X, Y > 1).coef.any()
+
+
+def test_tuning_can_shrink_the_columns_that_only_a_ridge_penalises():
+    X, noise = np.split(np.random.default_rng(0).normal(size=(60, 51)), [50], 1)
+    model = ts.Model(ts.Squared(), ts.L1().on([0]) + ts.Ridge().on(slice(1, None)))
+    y = 0.3 * X[:, 1] + noise[:, 0]
+    assert model.path(X, y).predict(X)[0].std() < 0.05 * y.std()
+    assert model.fit(X, y).strength > 1
+
+
+def test_atoms_keep_a_fit_in_their_span_at_a_factor_of_zero():
+    atoms = ts.Atomic(np.eye(12)[:1] + np.eye(12)[1:2])
+    assert_optimal(ts.Model(ts.Squared(), 0 * atoms + 0.01 * ts.L1()), X, Y, tol=1e-9)
+
+
+def test_the_columns_of_a_norm_are_part_of_its_state():
+    norm = ts.L1().on([0, 1])
+    norm.load_state_dict(ts.L1().on([2, 3]).state_dict())
+    assert norm(torch.arange(4.0)) == 5

@@ -103,7 +103,7 @@ BAD_CALLS = {
     ).fit(X, Y),
     "does not fit 4 columns": lambda: ts.Model(ts.Squared(), ts.L1().on([4])).fit(X, Y),
     "none twice": lambda: ts.L1().on([0, 0])(torch.ones(2)),
-    "columns must be a list of indices": lambda: ts.L1().on(["age"]),
+    "columns must be a non-empty list": lambda: ts.L1().on(["age"]),
     "only as the constraint of SIRLinear": lambda: ts.Model(ts.Squared(), constraint=ts.Sparse(2)),
     "with no penalty": lambda: ts.Model(ts.SIRLinear(), 0.1 * ts.L1(), ts.FusedSparse(2)),
     "cannot be part of a sum": lambda: ts.Sparse(2) + ts.L1(),

@@ -107,7 +107,6 @@ def test_one_bit_measurements_with_a_tuned_strength_in_a_batch():
     [
         {},
         {"penalty": 0.1 * ts.L1()},
-        {"penalty": ts.L1()},
         {"constraint": ts.Fused() <= 1},
         {"constraint": ts.NonNegative()},
         {"constraint": ts.L2().on(slice(1, None)) <= 1},
@@ -118,6 +117,12 @@ def test_one_bit_measurements_with_a_tuned_strength_in_a_batch():
 def test_an_unbounded_problem_is_refused(terms):
     with pytest.raises(ValueError, match="no minimum unless every coefficient is bounded"):
         ts.Model(LOSS, **terms).fit(*isotropic())
+
+
+@pytest.mark.parametrize("penalty", [ts.L1(), ts.L1() + ts.Ridge()], ids=str)
+def test_a_strength_is_tuned_only_within_a_ball(penalty):
+    with pytest.raises(ValueError, match="add a ball"):
+        ts.Model(LOSS, penalty).fit(*isotropic())
 
 
 def test_columns_that_are_not_isotropic_get_a_warning():

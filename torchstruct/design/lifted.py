@@ -10,12 +10,13 @@ from torch.nn.functional import pad
 
 from torchstruct.design.base import Design, with_intercept
 from torchstruct.design.explicit import ExplicitDesign
+from torchstruct.design.sparse import SparseDesign
 from torchstruct.numerics.probes import random_signs
 from torchstruct.numerics.quantiles import typical_column
 from torchstruct.numerics.tensors import member
 
 _WRITTEN_ENTRIES = 2**23
-_BLOCK_ENTRIES = 2**17
+_BLOCK_ENTRIES, _SPARSE_BLOCK_ENTRIES = 2**17, 2**21
 _PROBES = 32
 # A column this much smaller than the columns summed in it is their rounding.
 _CANCELLED = 1e-13
@@ -80,6 +81,16 @@ class LiftedDesign(Design):
 
     def dense(self, columns: Tensor | None = None, rows: Tensor | slice = slice(None)) -> Tensor:
         index = torch.arange(self.rows, device=self.sizes.device)[rows]
+        if (
+            isinstance(self.inner, SparseDesign)
+            and columns is not None
+            and len(columns) < len(index)
+        ):
+            # Products with unit vectors read only the stored entries.
+            places = torch.arange(self.width, device=index.device)
+            chunks = columns.split(max(1, _SPARSE_BLOCK_ENTRIES // max(self.width, self.rows)))
+            units = ((places == chunk[:, None]).to(self.sizes)[None] for chunk in chunks)
+            return torch.cat([self.predict(unit)[..., rows].mT for unit in units], -1)
         height = max(1, _BLOCK_ENTRIES // (len(self.sizes) * self.width))
         kept, width = (slice(None), self.width) if columns is None else (columns, len(columns))
         out = self.sizes.new_empty(len(self.sizes), len(index), width)

@@ -64,6 +64,11 @@ class Loss(nn.Module, ABC):
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         """The loss of each prediction."""
 
+    def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
+        if not self.certified:  # Many of torch's own losses refuse to broadcast.
+            prediction, target = torch.broadcast_tensors(prediction, target)
+        return super().__call__(prediction, target)
+
     def prepare(
         self, y: Tensor, weights: Tensor | None = None, features: Features | None = None
     ) -> Prepared:

@@ -110,7 +110,7 @@ class Fitting:
     def _formulate(self) -> Formulation:
         formulation = self.objective.formulate(self.data)
         if self.objective.loss.linear:
-            warn_unless_isotropic(self.objective.loss, formulation.design)
+            warn_unless_isotropic(self.objective.loss, formulation.plain.design)
         return formulation
 
     def _tracking(self) -> torch.set_grad_enabled:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchstruct.design import Design, design_of
 from torchstruct.losses import Loss
 from torchstruct.losses.base import Features
+from torchstruct.losses.masked import Masked
 from torchstruct.model.data import Data
 from torchstruct.model.diagnostics import check_own_loss
 from torchstruct.norms import Norm
@@ -52,7 +53,10 @@ class Objective:
     def learn(self, data: Data, features: Features) -> tuple[Loss, Tensor]:
         """The loss with what it learns from the rows of positive weight, and every row's target."""
         prepared = self.loss.prepare(data.y[:, 0], data.weights[:, 0], features)
-        return prepared.loss.mapped(lambda learnt: learnt[:, None]), prepared(data.y[:, 0])[:, None]
+        loss = prepared.loss.mapped(lambda learnt: learnt[:, None])
+        if not (loss.certified or data.weights.all()):
+            loss = Masked(loss, data.weights > 0)
+        return loss, prepared(data.y[:, 0])[:, None]
 
     def design(self, data: Data) -> tuple[Design, Tensor, Tensor]:
         """The design, the columns' centres, and the coefficients' units."""
@@ -90,8 +94,8 @@ class Objective:
         problem = Problem.of(design, target - offset, loss, term, constant, *fixed)
         if not loss.certified:
             check_own_loss(problem)
-        problem = problem if loss.linear else problem.lifted()
-        return Formulation(problem, design, centre, units, offset, data.dtype)
+        solved = problem if loss.linear else problem.lifted()
+        return Formulation(solved, problem, centre, units, offset, data.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +103,8 @@ class Formulation:
     """A problem, with the centring and scaling that lead back to the user's units."""
 
     problem: Problem
-    #: The design of the user's columns, whatever variables the problem has.
-    design: Design
+    #: The same before any lifting, on the user's columns and rows.
+    plain: Problem
     centre: Tensor
     units: Tensor
     offset: Tensor

@@ -31,7 +31,7 @@ def tracked_estimates(
     features, units = _standardised(objective, data, formulation, shares)
     terms = objective.terms(levels, data.X.shape[-1])
     lifting = problem.lifting and problem.lifting.of(
-        [term.norm for term in terms], formulation.design.sizes[..., :-1]
+        [term.norm for term in terms], formulation.plain.design.sizes[..., :-1]
     )
     if lifting is not None:
         terms = [term._replace(norm=norm) for term, norm in zip(terms, lifting.norms, strict=True)]
@@ -49,8 +49,8 @@ def tracked_estimates(
     coef, intercept, errors = in_user_units(latent)
     loss, target = objective.learn(data, features)
     value = inner(shares, loss(linear_combination(data.X, coef) + intercept, target))
-    rows = formulation.design.rows
-    ties = errors * tie_scales(formulation.design)
+    rows = formulation.plain.design.rows
+    ties = errors * tie_scales(formulation.plain.design)
     value, equations = value + inner(ties, point.dual[..., rows:]) / rows, [ties]
     edges = []
     for (norm, constrained, own), multiplier in zip(terms, multipliers, strict=True):
@@ -68,7 +68,7 @@ def _standardised(
     objective: Objective, data: Data, formulation: Formulation, shares: Tensor
 ) -> tuple[Design, Tensor]:
     """The design and the columns' units, following X and the weights if those are tracked."""
-    design, X = formulation.design, data.X
+    design, X = formulation.plain.design, data.X
     if not (isinstance(X, Tensor) and (X.requires_grad or shares.requires_grad)):
         return design, formulation.units
     centred, units = X.double() - shares @ X.double(), formulation.units

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchstruct.model.formulation import Formulation
+from torchstruct.numerics.arithmetic import per_weight
 from torchstruct.solvers.choice import solve_point
 from torchstruct.solvers.loop import Control
 from torchstruct.solvers.problem import Point
@@ -15,7 +16,21 @@ _LENGTH = 100
 def top_strength(formulation: Formulation) -> tuple[Tensor, Point | None]:
     """The largest useful strength, or 1 where no column helps at all, and the solution there."""
     strength, start = largest_strength(formulation.problem)
+    if (ridge := _bare_ridge(formulation)) is not None:
+        # No strength gives these columns zeros, so take one that leaves little of their fit.
+        plain = formulation.plain
+        pulls = plain.design.correlate(plain.origin().dual)
+        move = plain.design.predict(per_weight(pulls * (ridge > 0), ridge))
+        strength = strength.maximum(plain.design.mean(move.square()).sqrt() / (0.03 * plain.spread))
     return strength.where(strength > 0, 1), start
+
+
+def _bare_ridge(formulation: Formulation) -> Tensor | None:
+    """The ridge's weights on the columns that no norm penalises too, if there are any."""
+    ridge = formulation.plain.profiles[0].ridge
+    if ridge is not None:
+        ridge = torch.nn.functional.pad(ridge, (0, 1)) * (formulation.plain.column_weights() == 0)
+    return ridge if ridge is not None and ridge.any() else None
 
 
 def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, Point | None]:
@@ -23,9 +38,11 @@ def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, 
     problem = formulation.problem
     top, start = top_strength(formulation)
     steps = torch.linspace(0, 1, _LENGTH, dtype=top.dtype, device=top.device)[:, None]
-    tall = (formulation.design.weights > 0).sum(-1, keepdim=True) >= formulation.design.width
+    tall = (formulation.plain.design.weights > 0).sum(
+        -1, keepdim=True
+    ) >= formulation.plain.design.width
     depth = torch.full_like(top, 1e-4).where(tall, 1e-2)
-    if not problem.column_weights().any():  # A ridge alone starts far from the fits that matter.
+    if _bare_ridge(formulation) is not None:  # It starts far from the fits that matter.
         depth = depth / 100
     if not problem.constrained:
         return top * depth**steps, start

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchstruct.losses.masked import Masked
 from torchstruct.model.data import Data
 from torchstruct.model.formulation import Objective
 from torchstruct.model.grids import top_strength
@@ -90,22 +91,29 @@ class CrossValidation:
         self, objective: Objective, data: Data, control: Control, solver: str | None, to: Reporter
     ) -> Curve:
         """Walk down the strengths of one data set, all folds at once, until the loss has turned."""
+        if objective.loss.linear and objective.fixed is None:
+            raise ValueError(
+                f"{objective.loss} is linear, so cross-validation would always pick the weakest "
+                "penalty; add a ball such as L2() <= 1, or state the strength of a Ridge"
+            )
         classes = data.y[0, 0] if objective.loss.classifies else None
         held = self.held_out(data.weights[0, 0] > 0, classes)[:, None]
         objective = replace(objective, constrained=False)
         strengths, searched = _grid(objective, data)
         training = replace(data, weights=data.weights * ~held, batch_shape=held.shape[:1])
         levels = strengths[None, :, None].expand(len(held), -1, 1)
-        problem = objective.formulate(training, levels).problem
-        ties = problem.design.rows - held.shape[-1]
-        testing = torch.nn.functional.pad(data.weights * held / data.weights.sum(), (0, ties))
-        null = problem.constant.expand(-1, -1, problem.design.rows)
-        baseline = float(inner(testing, problem.loss(null, problem.target)).sum())
+        formulation = objective.formulate(training, levels)
+        problem, plain = formulation.problem, formulation.plain
+        # The held-out rows have no weight in training, but now they count.
+        plain = replace(plain, loss=plain.loss.loss) if isinstance(plain.loss, Masked) else plain
+        testing = data.weights * held / data.weights.sum()
+        null = plain.constant.expand(-1, -1, plain.design.rows)
+        baseline = float(inner(testing, plain.loss(null, plain.target)).sum())
         tie = 1e-9 * float(problem.null_size.mean())
         crowded = float((training.weights > 0).sum()) / len(held) / 2
         trials: list[_Trial] = []
         best = 0
-        for step, trial in enumerate(_trials(problem, testing, control, solver)):
+        for step, trial in enumerate(_trials(problem, plain, testing, control, solver)):
             trials.append(trial)
             figures = baseline + trial.excess, float(trial.gap.max()), trial.support
             to.report(Progress("tuning", step, *figures, float(strengths[step])))
@@ -143,18 +151,20 @@ def _grid(objective: Objective, data: Data) -> tuple[Tensor, int]:
 
 
 def _trials(
-    problem: Problem, testing: Tensor, control: Control, solver: str | None
+    problem: Problem, plain: Problem, testing: Tensor, control: Control, solver: str | None
 ) -> Iterator[_Trial]:
+    """`plain` is the problem with the loss and targets that judge its predictions."""
+    judges = [plain.member(i) for i in range(problem.batch)]
     for block in solve(problem, control.silent(), solver):
         coef, gap = block.solution.coef, block.solution.gap
-        part = problem.restrict(block.columns)
-        folds = [_excess(part.member(i), coef[i : i + 1], row) for i, row in enumerate(testing)]
-        excess = torch.stack(folds).sum(0).tolist()
+        design = problem.restrict(block.columns).design
+        predictions = (design.member(i).predict(coef[i : i + 1]) for i in range(problem.batch))
+        excess = torch.stack(list(map(_excess, judges, predictions, testing))).sum(0).tolist()
         support = (coef[..., :-1] != 0).sum(-1).double().mean(0).tolist()
         yield from map(_Trial, excess, gap[..., 0].T, support)
 
 
-def _excess(fold: Problem, coef: Tensor, weights: Tensor) -> Tensor:
-    prediction = fold.design.predict(coef)
+def _excess(fold: Problem, prediction: Tensor, weights: Tensor) -> Tensor:
+    prediction = prediction[..., : fold.design.rows]
     change = fold.loss.change(fold.constant.expand_as(prediction), prediction, fold.target)
     return inner(weights, change).flatten()

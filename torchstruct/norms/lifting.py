@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Expansion, Norm
+from torchstruct.norms.base import Expansion, Norm, Scaled
 from torchstruct.norms.chain import chained, exact_parts, overlap
 from torchstruct.norms.jacobian import scattered
 from torchstruct.norms.l1 import L1
@@ -144,7 +144,7 @@ def _needs_free_copy(pieces: list[_Piece], tied: bool, sizes: Tensor) -> bool:
 
 
 def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:
-    terms = [term for term in norm.summands() if term.profile(like).touched(like).any()]
+    terms = [term for term in norm.summands() if _covers(term, like).any()]
     for part in exact_parts(terms, like):
         plain = []
         for term in part:
@@ -152,7 +152,7 @@ def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:
             if form is None or (term.traits.exact and _is_anchored(term, part, like)):
                 plain.append(term)
             else:
-                covers = term.profile(like).touched(like)
+                covers = _covers(term, like)
                 rank = _JUMPS if term.traits.ordinal else _LATENT
                 yield _Piece(source, form, covers, torch.zeros_like(covers), rank)
         if plain:
@@ -160,6 +160,13 @@ def _pieces(source: int, norm: Norm, like: Tensor) -> Iterator[_Piece]:
             yield _plain(source, chain, chain.profile(like).touched(like))
     if not terms:
         yield _plain(source, unpenalised(len(like)), torch.ones_like(like, dtype=torch.bool))
+
+
+def _covers(term: Norm, like: Tensor) -> Tensor:
+    """The term's columns. Atoms confine them to their span even at a factor of 0."""
+    while isinstance(term, Scaled) and not term.traits.exact:
+        term = term.norm
+    return term.profile(like).touched(like)
 
 
 def _is_anchored(term: Norm, part: list[Norm], like: Tensor) -> bool:

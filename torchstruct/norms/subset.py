@@ -14,6 +14,7 @@ from torchstruct.norms.jacobian import Jacobian, scattered
 from torchstruct.norms.l1 import L1
 from torchstruct.norms.profile import Profile, Traits
 from torchstruct.numerics.arithmetic import Number, is_uniform, per_weight
+from torchstruct.numerics.tensors import to_host
 
 
 class OnColumns(Deferred):
@@ -25,17 +26,27 @@ class OnColumns(Deferred):
 
     def __init__(self, norm: Norm, columns: Any) -> None:
         super().__init__()
-        if not isinstance(columns, slice):
-            columns = np.array(columns.tolist() if isinstance(columns, Tensor) else columns)
-            if columns.ndim != 1 or columns.dtype.kind not in "biu":
-                raise TypeError("columns must be a list of indices, a mask of booleans or a slice")
-        self.norm, self.columns = norm, columns
+        self.norm = norm
+        if isinstance(columns, slice):
+            self.columns: slice | Tensor = columns
+            return
+        columns = np.array(columns.tolist() if isinstance(columns, Tensor) else columns)
+        if columns.ndim != 1 or columns.size == 0 or columns.dtype.kind not in "biu":
+            raise TypeError("columns must be a non-empty list of indices, a mask or a slice")
+        self.register_buffer(
+            "columns", torch.from_numpy(columns if columns.dtype == bool else columns.astype(int))
+        )
+
+    def _selector(self) -> slice | np.ndarray:
+        return self.columns if isinstance(self.columns, slice) else to_host(self.columns)
 
     def __repr__(self) -> str:
-        columns = self.columns
-        if not isinstance(columns, slice):
-            columns = f"<{columns.sum() if columns.dtype == bool else len(columns)} columns>"
-        return f"{self.norm}.on({columns})"
+        columns = self._selector()
+        if isinstance(columns, slice):
+            return f"{self.norm}.on({columns})"
+        return (
+            f"{self.norm}.on(<{columns.sum() if columns.dtype == bool else len(columns)} columns>)"
+        )
 
     @property
     def traits(self) -> Traits:
@@ -44,7 +55,7 @@ class OnColumns(Deferred):
     def for_shape(self, shape: Sequence[int]) -> Norm:
         width = math.prod(shape)
         try:
-            index = np.arange(width)[self.columns]
+            index = np.arange(width)[self._selector()]
         except IndexError as error:
             raise ValueError(f"{self} does not fit {width} columns: {error}") from None
         if len(index) == 0 or len(np.unique(index)) < len(index):

@@ -41,11 +41,11 @@ def solve_linear(problem: Problem, control: Control, solve: Solve) -> Iterator[B
 
 
 def linear_threshold(problem: Problem) -> Tensor:
-    """A strength at which the penalty outweighs η, or nearly so under a ridge alone."""
+    """A strength at which the penalty outweighs η."""
     moments, (profile, *_) = _moments(problem), problem.profiles
     weights = profile.weights(moments)
-    if profile.ridge is not None and not weights.any():
-        return 30 * (moments / profile.ridge).where(profile.ridge > 0, 0).norm(dim=-1, keepdim=True)
+    if not weights.any():
+        return torch.zeros_like(problem.levels)
     strength = problem.norm.dual(moments * (weights > 0))[..., None]
     return strength.where(
         strength.isfinite(), moments.abs().sum(-1, True) / weights[weights > 0].min()

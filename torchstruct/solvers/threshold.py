@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchstruct.design.base import with_intercept
 from torchstruct.norms.jacobian import scattered
@@ -20,16 +19,13 @@ _CERTAIN = 1e-7
 
 
 def largest_strength(problem: Problem) -> tuple[Tensor, Point | None]:
-    """That strength for each member, and the solution there with a dual that proves it.
-
-    No strength gives zeros under a ridge alone, which gets one that leaves little of the fit.
-    """
+    """That strength for each member, and the solution there with a dual that proves it."""
     if problem.loss.linear:
         return linear_threshold(problem), None
     problem = replace(problem, constrained=True, levels=torch.zeros_like(problem.levels[:, :1]))
     solution = certify(problem, _fit_free_columns(problem))
     if not problem.column_weights().any():
-        return _ridge_threshold(problem, solution.dual), solution.point
+        return solution.pull, solution.point
     # If the unpenalised columns fit perfectly, what pulls on the others is rounding.
     strength = solution.pull.where(solution.objective.abs() > 1e-13 * problem.null_size, 0)
     small = _small_ball(problem, solution.coef)
@@ -39,19 +35,6 @@ def largest_strength(problem: Problem) -> tuple[Tensor, Point | None]:
     tighter = certify(problem, Point(solution.coef, dual))
     better = (tighter.pull < strength) & (tighter.gap <= _CERTAIN)
     return tighter.pull.where(better, strength), tighter.where(better, solution).point
-
-
-def _ridge_threshold(problem: Problem, dual: Tensor) -> Tensor:
-    """The strength at which the ridge lets the predictions move by a few per cent."""
-    design, ridge = problem.design, problem.profiles[0].ridge
-    if ridge is None:
-        return torch.zeros_like(problem.levels)
-    on_columns = design.correlate(dual)[..., :-1]
-    if problem.lifting is not None:  # Another term's copy may be the one that meets the data.
-        everywhere = problem.lifting.expand(on_columns)[0]
-        on_columns = problem.lifting.moved_to(torch.zeros_like(on_columns), everywhere)
-    move = design.predict(pad((on_columns / ridge).where(ridge > 0, 0), (0, 1)))
-    return design.mean(move.square()).sqrt() / (0.03 * problem.spread)
 
 
 def _fit_free_columns(problem: Problem) -> Point:
