@@ -140,9 +140,14 @@ class _Round:
             share = (low_rate / np.maximum(low_rate - high_rate, TINY)).clip(0.35, 0.9)
             following = np.where(usable, secant, low + share * (high - low))
             length = np.where(searching, following, length)
-        raised = ((self.caution + self.damping) / along - self.damping).minimum(self.step)
-        self.caution = raised.where(along < 0.9, self.caution / 4)
+        self._adjust_caution(along)
         return state
+
+    def _adjust_caution(self, length: Tensor) -> None:
+        # Only ties and norms that couple all columns have kinks so dense that this pays.
+        if self.problem.tied or not self.problem.norm.traits.uneven_steps:
+            raised = ((self.caution + self.damping) / length - self.damping).minimum(self.step)
+            self.caution = raised.where(length < 0.9, self.caution / 4)
 
 
 def _rounds(problem: Problem, start: Point) -> Iterator[Point]:
