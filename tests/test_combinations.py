@@ -274,3 +274,13 @@ def test_the_columns_of_a_norm_are_part_of_its_state():
     norm = ts.L1().on([0, 1])
     norm.load_state_dict(ts.L1().on([2, 3]).state_dict())
     assert norm(torch.arange(4.0)) == 5
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@some_losses
+@every_penalty
+def test_a_gpu_gives_the_cpu_objective_for_any_norm(loss, make_norm):
+    model, rows, y = ts.Model(loss, 0.05 * make_norm(12)), torch.tensor(X), suited(loss, Y)
+    fit = model.fit(rows.cuda(), y)
+    assert fit.coef.is_cuda
+    assert float(fit.objective) == pytest.approx(float(model.fit(rows, y).objective), rel=1e-6)
