@@ -52,9 +52,14 @@ def dual_by_prox(norm: Norm, v: Tensor) -> Tensor:
     """
     exact, ratio, anchor = norm.traits.exact, torch.zeros_like(v[..., :1]), torch.zeros_like(v)
     precision, size = torch.finfo(v.dtype).eps * (4 if exact else 100), _length(v)
+    uneven = torch.arange(v.shape[-1], device=v.device) % 2
     for _ in range(_MAX_STEPS):
         point = norm.shrink(v + anchor, ratio.nan_to_num(posinf=0.0))
-        rise = per_weight(inner(point - anchor, point), norm(point)[..., None]).clamp_min(0)
+        value = norm(point)[..., None]
+        if not exact:  # The iteration leaves a direction that the norm ignores slightly uneven.
+            typical = norm(point.abs() * uneven)[..., None].nan_to_num(posinf=0.0)
+            value = value.where(value > precision * typical, 0)
+        rise = per_weight(inner(point - anchor, point), value).clamp_min(0)
         # What rounding leaves of a direction that the norm ignores has an infinite ratio.
         real = (_length(point - anchor) > precision * size) & ratio.isfinite()
         ratio = ratio + rise.where(real | (rise < 1e3 * precision * ratio), 0)

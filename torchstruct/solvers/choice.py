@@ -25,8 +25,8 @@ _LASSO = Plan(lasso, newton, block=25, cheap=True, spare=(0.3, 2.5))
 _RANKED = Plan(ranked, newton, block=10, patience=MAX_STEPS)
 _SIMPLEX = Plan(Folded(simplex), newton, block=10, spare=(0.5, 0.7))
 _NO_EXACT_PROX = (
-    'solver="fista" needs an exact prox, and these terms have none together; '
-    'leave solver out, or use "newton" or "admm"'
+    'solver="fista" needs an exact prox, which these terms lack together or on columns of very '
+    'uneven sizes; leave solver out, or use "newton" or "admm"'
 )
 
 

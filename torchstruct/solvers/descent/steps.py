@@ -80,7 +80,7 @@ class _Walk:
 
     def solve(self, level: float, aimed: float, max_steps: int) -> bool:
         """Move to the optimum at the level `aimed`, or return False on a stall."""
-        sweeps, damping, rough = self._patience(), 0.0, self.rough
+        sweeps, damping, rough, start = self._patience(), 0.0, self.rough, self.coef.copy()
         for number in range(max_steps):
             limits = self._aim(level, aimed), _ROUGH * rough, _STEP_SWEEPS
             step = self._step(Goal(aimed, level * (1 + 1e-12), *limits), damping)
@@ -97,8 +97,19 @@ class _Walk:
             rough = damping > 0 or mismatch > 1e-3 * self.null_size
             if sweeps <= 0 or damping > _MOST_DAMPING:
                 break
-        self.dual = self._slopes(self._tensor(self.model.layout.predict(self.coef)))
+        # Steps taken on trust can run away, and the next engine must not start from there.
+        before, after = (self._tensor(self.model.layout.predict(c)) for c in (start, self.coef))
+        if not self._rise(start, before, self.coef, after, aimed) <= 0:
+            self.coef, after = start, before
+        self.dual = self._slopes(after)
         return False
+
+    def _rise(
+        self, start: np.ndarray, before: Tensor, end: np.ndarray, after: Tensor, level: float
+    ) -> float:
+        """The objective's change between two coefficient vectors, given their predictions."""
+        rise = self._mean(self.loss.change(before, after, self.problem.target))
+        return rise + level * (penalty(self.table, end) - penalty(self.table, start))
 
     def _patience(self) -> float:
         """About how many sweeps cost as much as a level of the newton engine, with its overhead."""
@@ -165,13 +176,11 @@ class _Walk:
     def _search(self, step: Step, level: float) -> tuple[np.ndarray, float]:
         """The end of the longest of the halved steps that lowers the objective, and its length."""
         energy, move = step.energies @ self.weights, step.coef - self.coef
-        before, priced = self._tensor(self.prediction), penalty(self.table, self.coef)
-        shift = self.model.layout.predict(move)
+        before, shift = self._tensor(self.prediction), self.model.layout.predict(move)
         for halvings in range(_HALVINGS if math.isfinite(step.error + energy) else 0):
             length = 0.5**halvings
             coef = self.coef + length * move
             after = self._tensor(self.prediction + length * shift)
-            rise = self._mean(self.loss.change(before, after, self.problem.target))
-            if rise + level * (penalty(self.table, coef) - priced) <= -0.01 * length * energy:
+            if self._rise(self.coef, before, coef, after, level) <= -0.01 * length * energy:
                 return coef, length
         return self.coef, 0.0
