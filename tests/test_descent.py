@@ -166,3 +166,16 @@ def test_no_tensor_is_made_on_the_default_device(sweeps):
     with torch.device("meta"):
         assert model.fit(X + 3 * X[:, :1], y).converged
     assert max(sweeps) >= descent_model._SLOW
+
+
+def test_a_descent_that_runs_away_is_not_passed_on(monkeypatch):
+    X, y = regression()
+    model, honest = ts.Model(ts.Huber(), 0.05 * ts.L1()), descent.descent
+    expected = model.fit(X, y).objective
+
+    def runaway(*arguments):
+        point = honest(*arguments)
+        return point._replace(coef=point.coef + 1e15)
+
+    monkeypatch.setattr(descent, "descent", runaway)
+    assert float(model.fit(X, y).objective) == pytest.approx(float(expected), rel=1e-6)

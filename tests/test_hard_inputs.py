@@ -342,3 +342,8 @@ def test_scale_and_outliers_with_any_norm(loss, make_norm):
     for scale in (1e-8, 1e8):
         assert_same_coef(coef(np.r_[1e3, Y[1:]], scale), plain, 1e-7)
     assert_same_coef(coef(np.r_[1e12, Y[1:]]), plain, 1e-7)
+
+
+def test_a_huber_centre_beside_a_heavy_tie():
+    y = np.r_[-2, 1, 3, 1, -2, -1, -7, 7 + 1e-15, np.zeros(12)]
+    assert_optimal(ts.Model(ts.Huber(), 0.3 * ts.L1()), regression(20, 30)[0], y)

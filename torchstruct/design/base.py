@@ -70,13 +70,19 @@ class Design(ABC):
 
     def host_columns(self) -> Columns:
         """The columns of a design with one member."""
+        values = torch.empty(self.width, self.rows, dtype=torch.float64, device="cpu")
+        for rows in self._row_blocks():
+            values[:, rows] = self.dense(rows=rows)[0].T
         starts = np.arange(self.width + 1) * self.rows
-        return Columns(to_host(self.dense()[0].T).ravel(), None, starts, np.zeros(self.width))
+        return Columns(to_host(values).ravel(), None, starts, np.zeros(self.width))
+
+    def _row_blocks(self) -> list[slice]:
+        height = max(1, _GRAM_BLOCK_ENTRIES // (self.width * len(self.sizes)))
+        return [slice(first, first + height) for first in range(0, self.rows, height)]
 
     def row_squares(self) -> Tensor:
         """Each row's squared length, without the intercept's column, of shape (batch, 1, rows)."""
-        height = max(1, _GRAM_BLOCK_ENTRIES // (self.width * len(self.sizes)))
-        blocks = (self.dense(rows=slice(i, i + height)) for i in range(0, self.rows, height))
+        blocks = (self.dense(rows=rows) for rows in self._row_blocks())
         return torch.cat([block[..., :-1].square().sum(-1) for block in blocks], -1)[:, None]
 
     def mean(self, values: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torchstruct.losses.base import Loss
 from torchstruct.norms.base import Norm
 from torchstruct.norms.lifting import Lifting
 from torchstruct.norms.profile import Profile
-from torchstruct.numerics.quantiles import typical_size
+from torchstruct.numerics.quantiles import robust_deviation, typical_size, weighted_quantile
 from torchstruct.numerics.tensors import member
 from torchstruct.solvers.ties import Tied
 
@@ -227,6 +227,9 @@ def _sizes(design: Design, target: Tensor, loss: Loss, constant: Tensor) -> tupl
     null = constant.expand(-1, -1, design.rows)
     if loss.linear_beyond is not None:
         spread = typical_size(target, design.weights).where(design.mean(target.abs()) > 0, 0)
+        if loss.slopes is None:  # Its centre can lie a hair from a heavy tie, which is no spread.
+            median = weighted_quantile(target, design.weights, 0.5)
+            spread = spread.maximum(robust_deviation(target - median, design.weights))
         return spread, design.mean(loss(null, target.clamp(-_WINSOR * spread, _WINSOR * spread)))
     if loss.of_residual or loss.linear:
         return design.mean(target.square()).sqrt(), design.mean(loss(null, target))

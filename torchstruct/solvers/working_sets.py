@@ -163,6 +163,11 @@ class _Search:
             solution = certify(
                 part, engine(part, start, replace(control, tol=aim)), problem, self.columns
             )
+            if fallback is not None and (lost := ~(solution.gap <= 1)).any():
+                # An engine that certifies nothing can run away, and must not pass that point on.
+                points = (x.expand(-1, part.levels.shape[1], -1) for x in start)
+                before = certify(part, Point(*points), problem, self.columns)
+                solution = before.where(lost & ~(solution.objective <= before.objective), solution)
             complete = self._is_complete(part, solution)
             failed = (complete & (solution.gap > tol))[:, 0].any()
             self.failures = failures + 1 if failed else 0
