@@ -152,3 +152,9 @@ BAD_CALLS = {
 def test_bad_calls(message):
     with pytest.raises((TypeError, ValueError), match=message):
         BAD_CALLS[message]()
+
+
+def test_a_reduced_own_loss_is_refused_with_zero_weights_too():
+    model = ts.Model(own(ts.Loss, forward=lambda _, z, y: (z - y).square().mean()))
+    with pytest.raises(ValueError, match=r"Own\.forward must return one loss for each"):
+        model.fit(X, Y, np.arange(20) > 0)

@@ -39,3 +39,8 @@ class Masked(Loss):
         return self._on_used(
             self.loss.envelope_slope, point, target, step, near.where(self.used, 0)
         )
+
+
+def unmasked(loss: Loss) -> Loss:
+    """The loss on every row."""
+    return loss.loss if isinstance(loss, Masked) else loss

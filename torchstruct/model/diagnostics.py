@@ -6,6 +6,7 @@ import torch
 
 from torchstruct.design import Design
 from torchstruct.losses import Loss
+from torchstruct.losses.masked import unmasked
 from torchstruct.numerics.probes import random_signs
 from torchstruct.numerics.tensors import TINY
 from torchstruct.solvers.loop import warn_caller
@@ -55,7 +56,8 @@ def warn_unless_isotropic(loss: Loss, design: Design) -> None:
 
 def check_own_loss(problem: Problem) -> None:
     """Raise unless a loss that is known only by `forward` is elementwise, finite and smooth."""
-    loss, name = problem.loss, type(problem.loss).__name__
+    loss = unmasked(problem.loss)  # The mask would broadcast a reduced loss to the right shape.
+    name = type(loss).__name__
     prediction, target = torch.broadcast_tensors(problem.constant, problem.target)
     values = loss(prediction, target)
     if values.shape != target.shape:

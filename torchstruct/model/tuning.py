@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.losses.masked import Masked
+from torchstruct.losses.masked import unmasked
 from torchstruct.model.data import Data
 from torchstruct.model.formulation import Objective
 from torchstruct.model.grids import top_strength
@@ -105,7 +105,7 @@ class CrossValidation:
         formulation = objective.formulate(training, levels)
         problem, plain = formulation.problem, formulation.plain
         # The held-out rows have no weight in training, but now they count.
-        plain = replace(plain, loss=plain.loss.loss) if isinstance(plain.loss, Masked) else plain
+        plain = replace(plain, loss=unmasked(plain.loss))
         testing = data.weights * held / data.weights.sum()
         null = plain.constant.expand(-1, -1, plain.design.rows)
         baseline = float(inner(testing, plain.loss(null, plain.target)).sum())
