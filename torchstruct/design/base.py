@@ -1,6 +1,7 @@
 """What the solvers may ask of X."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from torchstruct.numerics.tensors import inner, to_host
 
+_BLOCK_ENTRIES = 2**18
 _GRAM_BLOCK_ENTRIES = 2**19
 _GRAM_PANEL = 96
 
@@ -71,18 +73,14 @@ class Design(ABC):
     def host_columns(self) -> Columns:
         """The columns of a design with one member."""
         values = torch.empty(self.width, self.rows, dtype=torch.float64, device="cpu")
-        for rows in self._row_blocks():
+        for rows in row_blocks(self.rows, self.width):
             values[:, rows] = self.dense(rows=rows)[0].T
         starts = np.arange(self.width + 1) * self.rows
         return Columns(to_host(values).ravel(), None, starts, np.zeros(self.width))
 
-    def _row_blocks(self) -> list[slice]:
-        height = max(1, _GRAM_BLOCK_ENTRIES // (self.width * len(self.sizes)))
-        return [slice(first, first + height) for first in range(0, self.rows, height)]
-
     def row_squares(self) -> Tensor:
         """Each row's squared length, without the intercept's column, of shape (batch, 1, rows)."""
-        blocks = (self.dense(rows=rows) for rows in self._row_blocks())
+        blocks = (self.dense(rows=rows) for rows in row_blocks(self.rows, self.sizes.numel()))
         return torch.cat([block[..., :-1].square().sum(-1) for block in blocks], -1)[:, None]
 
     def mean(self, values: Tensor) -> Tensor:
@@ -111,6 +109,12 @@ class Design(ABC):
         for panel in panels[:-1]:
             gram[:, panel.stop :, panel] = gram[:, panel, panel.stop :].mT
         return gram.view(batch, roots.shape[1], m, m)
+
+
+def row_blocks(rows: int, entries_per_row: int, least: int = 1) -> Iterator[slice]:
+    """Runs of rows that are small enough to convert or write out."""
+    height = max(least, _BLOCK_ENTRIES // max(1, entries_per_row))
+    return (slice(first, first + height) for first in range(0, rows, height))
 
 
 def product(vectors: Tensor, matrix: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torchstruct.design.base import Design, product
+from torchstruct.design.base import Design, product, row_blocks
 from torchstruct.design.implicit import (
     LARGE_OFFSET,
     SMALL_ENTRIES,
@@ -16,8 +16,6 @@ from torchstruct.design.implicit import (
     Scaling,
 )
 from torchstruct.numerics.tensors import TINY
-
-_BLOCK_ENTRIES = 2**18
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,7 +46,7 @@ class DenseDesign(ImplicitDesign):
         if self.shift is None:
             yield slice(None), self.X
         else:
-            for rows in _row_blocks(self.rows, self.shift.numel(), least=16):
+            for rows in row_blocks(self.rows, self.shift.numel(), least=16):
                 yield rows, self.X[:, rows].double() - self.shift
 
     def _stored_product(self, slopes: Tensor) -> Tensor:
@@ -78,11 +76,6 @@ class DenseDesign(ImplicitDesign):
         return self._gathered(columns)._written_out(SMALL_ENTRIES)
 
 
-def _row_blocks(rows: int, entries_per_row: int, least: int = 1) -> Iterator[slice]:
-    height = max(least, _BLOCK_ENTRIES // max(1, entries_per_row))
-    return (slice(first, first + height) for first in range(0, rows, height))
-
-
 def moments(X: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The columns' weighted means and standard deviations, in one pass.
 
@@ -92,7 +85,7 @@ def moments(X: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     heaviest = weights.argmax(-1, keepdim=True).expand(batch, 1, p)
     origin = X.expand(batch, n, p).gather(1, heaviest).double()
     first, second = torch.zeros_like(origin), torch.zeros_like(origin)
-    blocks = list(_row_blocks(n, batch * p if X.is_cpu else p // 64))
+    blocks = list(row_blocks(n, batch * p if X.is_cpu else p // 64))
     buffer, weights = (
         origin.new_empty(batch, min(n, blocks[0].stop), p),
         weights.expand(batch, 1, n),

@@ -38,9 +38,8 @@ def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, 
     problem = formulation.problem
     top, start = top_strength(formulation)
     steps = torch.linspace(0, 1, _LENGTH, dtype=top.dtype, device=top.device)[:, None]
-    tall = (formulation.plain.design.weights > 0).sum(
-        -1, keepdim=True
-    ) >= formulation.plain.design.width
+    design = formulation.plain.design
+    tall = (design.weights > 0).sum(-1, keepdim=True) >= design.width
     depth = torch.full_like(top, 1e-4).where(tall, 1e-2)
     if _bare_ridge(formulation) is not None:  # It starts far from the fits that matter.
         depth = depth / 100

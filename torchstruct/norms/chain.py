@@ -114,13 +114,10 @@ class Chain(Summed):
             jacobian = term.jacobian(v, step).after(jacobian)
         return jacobian
 
-    def _on_cone(self, v: Tensor) -> Tensor:
-        cone = self.profile(v).cone
-        return v if cone is None else v.masked_fill((cone > 0) & (v < 0), 0)
-
     def dual(self, v: Tensor) -> Tensor:
-        v, weights = self._on_cone(v), self.column_weights(v)
-        if self.profile(v).coupled is None:
+        profile = self.profile(v)
+        v, weights = profile.on_cone(v), profile.weights(v)
+        if profile.coupled is None:
             return L1(weights).dual(v)
         unbalanced, gauges = (v * (weights == 0)).any(-1), self._of(_ORDINAL, _L1, _OTHER)
         if self.overlapping:
@@ -132,8 +129,9 @@ class Chain(Summed):
         return size.masked_fill(unbalanced, torch.inf)
 
     def scores(self, v: Tensor) -> Tensor:
-        v = self._on_cone(v)
-        scores = per_weight(v.abs(), self.column_weights(v))
+        profile = self.profile(v)
+        v = profile.on_cone(v)
+        scores = per_weight(v.abs(), profile.weights(v))
         left = reduce(lambda shrunk, term: term.shrink(shrunk, 1.0), self._of(_L1), v)
         for term in self._of(_OTHER):
             own = left * (term.column_weights(v) > 0)

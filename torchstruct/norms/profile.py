@@ -1,6 +1,6 @@
 """What a norm declares about itself, so that solvers need not know its class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -23,6 +23,10 @@ class Traits(NamedTuple):
     #: The value is only ever 0 or infinite, so there is no strength or radius to choose.
     cone: bool = False
     convex: bool = True
+
+    @classmethod
+    def shared(cls, traits: Iterable["Traits"]) -> "Traits":
+        return cls(*map(all, zip(*traits, strict=True)))
 
 
 #: The traits of norms that are made of the entries' magnitudes in a simple way.
@@ -52,6 +56,10 @@ class Profile(NamedTuple):
         """Whether the column's size costs anything."""
         priced = self.weights(like) > 0
         return priced if self.ridge is None else priced | (self.ridge > 0)
+
+    def on_cone(self, v: Tensor) -> Tensor:
+        """`v` without the negative entries that the cone absorbs."""
+        return v if self.cone is None else v.masked_fill((self.cone > 0) & (v < 0), 0)
 
     def touched(self, like: Tensor) -> Tensor:
         """Whether the norm says anything about the column."""

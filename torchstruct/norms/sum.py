@@ -45,7 +45,7 @@ class Sum(Deferred):
 
     @property
     def traits(self) -> Traits:
-        return Traits(*map(all, zip(*(term.traits for term in self.summands()), strict=True)))
+        return Traits.shared(term.traits for term in self.summands())
 
     def for_shape(self, shape: Sequence[int]) -> Norm:
         like = torch.empty(math.prod(shape), dtype=torch.float64, device="cpu")

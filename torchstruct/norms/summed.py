@@ -39,7 +39,7 @@ class Summed(Norm):
 
     @property
     def traits(self) -> Traits:
-        return Traits(*map(all, zip(*(term.traits for term in self.terms), strict=True)))
+        return Traits.shared(term.traits for term in self.terms)
 
     def profile(self, like: Tensor) -> Profile:
         return reduce(Profile.plus, (term.profile(like) for term in self.terms))

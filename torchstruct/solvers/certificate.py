@@ -111,9 +111,7 @@ def _demand(term: Term, profile: Profile, correlations: Tensor, coef: Tensor) ->
             work = inner(correlations * profile.priced(coef), coef)
             slope = term.norm(coef)[..., None] + inner(ridge, coef.square()) / 2
             strength = per_weight(work, slope).clamp_min(0)
-        wanted = correlations
-        if profile.cone is not None:
-            wanted = wanted.where((profile.cone == 0) | (wanted > 0), 0)
+        wanted = profile.on_cone(correlations)
         share = (strength * ridge * coef).where(weights > 0, wanted).where(ridge > 0, 0)
         correlations, energy = correlations - share, inner(share, per_weight(share, ridge)) / 2
     # Balancing answers for the unpenalised columns, whose rounding would make the norm infinite.

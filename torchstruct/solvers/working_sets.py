@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchstruct.design.base import with_intercept
+from torchstruct.norms.jacobian import scattered
 from torchstruct.solvers.certificate import Solution, certify
 from torchstruct.solvers.loop import Control, Engine, Iterate, run
 from torchstruct.solvers.problem import Point, Problem
@@ -86,8 +87,7 @@ class Block(NamedTuple):
         coef, dual = self.solution.point
         if self.columns is None:
             return Point(coef, dual)
-        index = with_intercept(self.columns, width)
-        return Point(coef.new_zeros(*coef.shape[:2], width).index_copy_(-1, index, coef), dual)
+        return Point(scattered(coef, with_intercept(self.columns, width), width), dual)
 
 
 def most_levels(problem: Problem) -> int:
