@@ -276,7 +276,7 @@ def test_the_columns_of_a_norm_are_part_of_its_state():
     assert norm(torch.arange(4.0)) == 5
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @some_losses
 @every_penalty
 def test_a_gpu_gives_the_cpu_objective_for_any_norm(loss, make_norm):

@@ -111,7 +111,7 @@ def test_no_tensor_is_made_on_the_default_device(loss, make_norm, form, shape):
         assert model.fit(X, y, tol=1e-3).predict(X).device == X.device
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @main_losses
 @main_norms
 @both_forms

@@ -1,5 +1,8 @@
 """Structured high-dimensional estimation: any loss with any atomic norm, certified optimal."""
 
+import importlib
+from types import ModuleType
+
 from torchstruct import monitoring, optim
 from torchstruct.losses import (
     SIR,
@@ -61,3 +64,10 @@ __all__ = [
     "monitoring",
     "optim",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import these packages on first use, since Pyro takes long to load."""
+    if name in ("bandits", "distributions", "geometry"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
