@@ -1,0 +1,158 @@
+"""A design, coefficients and a response, composed into a Pyro program for data sets."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from torchstruct.distributions.base import Device, Part, between, count, finite, moved
+from torchstruct.distributions.responses import Response
+from torchstruct.distributions.scalars import quantile
+from torchstruct.distributions.seeding import Seeded
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """X (*batch, n, p) and y (*batch, n), with the truth behind them.
+
+    `signal` is y without noise, and `law` the distribution of each y given X and `coef`. An X or
+    `coef` that was given keeps its own batch axes.
+    """
+
+    X: Tensor
+    y: Tensor
+    coef: Tensor
+    intercept: float
+    signal: Tensor
+    law: Distribution = field(repr=False)
+
+    def quantile(self, tau: float) -> Tensor:
+        """The true quantile of each y, given X."""
+        level = self.y.new_full((), between(tau, "tau", 0, 1))
+        return self.signal if isinstance(self.law, dist.Delta) else quantile(self.law, level)
+
+
+class Generator(Part):
+    """Data sets with rows from `design`, coefficients from `coef`, and y from `response`.
+
+    `design` and `coef` are any distributions of vectors, and `coef` may be one fixed vector.
+    Calling the generator runs it as a Pyro program, with the sites "X", "coef" and "y".
+
+    >>> from torchstruct.distributions import GaussianDesign, Linear, SparseCoef, StudentTNoise
+    >>> generator = Generator(GaussianDesign(500), SparseCoef(500, 6), Linear(StudentTNoise(2)))
+    >>> data = generator.sample(200, batch=(10,))
+    >>> data.X.shape, data.y.shape, data.coef.shape
+    (torch.Size([10, 200, 500]), torch.Size([10, 200]), torch.Size([10, 500]))
+    """
+
+    def __init__(
+        self, design: Distribution, coef: Distribution | list[float] | Tensor, response: Response
+    ) -> None:
+        self.p = _length(design, "design", "GaussianDesign(p)")
+        if not isinstance(coef, Distribution):
+            coef = self._vectors(coef, "coef")
+        elif (p := _length(coef, "coef", "SparseCoef(p, 5)")) != self.p:
+            raise ValueError(f"coef has {p} entries, but the design has {self.p} columns")
+        if not isinstance(response, Response):
+            raise TypeError(f"response must be a response, such as Linear(), but is {response!r}")
+        self.design, self.coef, self.response = design, coef, response
+
+    def sample(
+        self,
+        n: int | None = None,
+        batch: int | tuple[int, ...] = (),
+        *,
+        seed: int = 0,
+        X: Any = None,
+        coef: Any = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> Data:
+        """A batch of independent data sets of n rows. A given `X` or `coef` is used, not drawn.
+
+        The device and type are those of a given X or `coef`, and otherwise the CPU and float64.
+        X, `coef` and y each have their own stream of the seed, so a change to one part leaves the
+        others' random numbers as they were.
+        """
+        with pyro.poutine.block(), Seeded(seed, _place(X, coef, device, dtype)[0]):
+            return self(n, batch, X=X, coef=coef, device=device, dtype=dtype)
+
+    def __call__(
+        self,
+        n: int | None = None,
+        batch: int | tuple[int, ...] = (),
+        *,
+        X: Any = None,
+        coef: Any = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> Data:
+        """The Pyro program. Each batch axis is a plate, and sites have the shapes of the data."""
+        place = _place(X, coef, device, dtype)
+        X = None if X is None else self._vectors(X, "X").to(*place)
+        coef = moved(self.coef if coef is None else self._vectors(coef, "coef"), *place)
+        n = _rows(n, X)
+        with pyro.plate_stack("batch", _batch_shape(batch, X, coef)):
+            if X is None:
+                X = pyro.sample("X", dist.Independent(moved(self.design, *place).expand((n,)), 1))
+            if isinstance(coef, Distribution):
+                coef = pyro.sample("coef", dist.Independent(coef, 0))
+            index = self.response.index(X, coef)
+            law = self.response.given(X, index)
+            y = pyro.sample("y", dist.Independent(law, 1))
+        signal = self.response.signal(index).expand(law.batch_shape)
+        return Data(X, y, coef, self.response.intercept, signal, law)
+
+    def _vectors(self, values: Any, name: str) -> Tensor:
+        values = finite(values, name)
+        if values.shape[-1:] != (self.p,):
+            raise ValueError(
+                f"{name} has shape {tuple(values.shape)}, but the design has {self.p} columns"
+            )
+        return values
+
+
+def _length(law: Distribution, name: str, example: str) -> int:
+    if not isinstance(law, Distribution) or len(law.event_shape) != 1 or law.batch_shape:
+        raise TypeError(
+            f"{name} must be one distribution of vectors, such as {example}, but is {law!r}"
+        )
+    return law.event_shape[0]
+
+
+def _place(
+    X: Any, coef: Any, device: Device, dtype: torch.dtype | None
+) -> tuple[torch.device, torch.dtype]:
+    given = next((value for value in (X, coef) if isinstance(value, Tensor)), None)
+    if dtype is None:
+        dtype = (
+            torch.float32 if given is not None and given.dtype == torch.float32 else torch.float64
+        )
+    if dtype not in (torch.float32, torch.float64):
+        raise TypeError(f"dtype must be torch.float32 or torch.float64, but is {dtype!r}")
+    return torch.device(device or ("cpu" if given is None else given.device)), dtype
+
+
+def _rows(n: int | None, X: Tensor | None) -> int:
+    if X is None:
+        return count(n, "n")
+    if X.ndim < 2 or n not in (None, X.shape[-2]):
+        raise ValueError(f"X must have shape (*batch, {n or 'n'}, p), but has {tuple(X.shape)}")
+    return X.shape[-2]
+
+
+def _batch_shape(batch: Any, X: Tensor | None, coef: Any) -> torch.Size:
+    sizes = batch if isinstance(batch, tuple | list) else (batch,)
+    shapes = {"batch": tuple(count(size, "each size in batch") for size in sizes)}
+    for name, given, axes in (("X", X, 2), ("coef", coef, 1)):
+        if isinstance(given, Tensor):
+            shapes[f"the batch of {name}"] = tuple(given.shape[:-axes])
+    try:
+        return torch.broadcast_shapes(*shapes.values())
+    except RuntimeError:
+        listed = ", ".join(f"{name} is {shape}" for name, shape in shapes.items())
+        raise ValueError(f"the batch axes do not broadcast: {listed}") from None
