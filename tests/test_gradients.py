@@ -150,7 +150,7 @@ def test_a_tuned_strength_is_a_constant():
     X, y = (torch.tensor(part, requires_grad=True) for part in regression())
     tuned = ts.Model(ts.Squared(), ts.L1()).fit(X, y)
     stated = ts.Model(ts.Squared(), tuned.strength * ts.L1()).fit(X, y)
-    assert "cross-validation" in str(tuned)
+    assert "CrossValidation(" in str(tuned)
     assert_close(*(torch.autograd.grad(fit.coef.sum(), y)[0] for fit in (tuned, stated)))
 
 

@@ -14,7 +14,7 @@ from torchstruct.losses import (
     Squared,
     TruncatedSquared,
 )
-from torchstruct.model import CrossValidation, Fit, Model, Path
+from torchstruct.model import CrossValidation, Fit, InterpolationWarning, Model, Path, Pivotal
 from torchstruct.norms import (
     L1,
     L2,
@@ -47,6 +47,7 @@ __all__ = [
     "FusedSparse",
     "GroupL2",
     "Huber",
+    "InterpolationWarning",
     "KSupport",
     "Logistic",
     "Loss",
@@ -56,6 +57,7 @@ __all__ = [
     "Nuclear",
     "OverlappingGroups",
     "Path",
+    "Pivotal",
     "Ridge",
     "SIRLinear",
     "Sparse",

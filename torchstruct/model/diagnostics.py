@@ -3,12 +3,15 @@
 import math
 
 import torch
+from torch import Tensor
 
 from torchstruct.design import Design
 from torchstruct.losses import Loss
 from torchstruct.losses.masked import unmasked
 from torchstruct.numerics.probes import random_signs
+from torchstruct.numerics.quantiles import repeats
 from torchstruct.numerics.tensors import TINY
+from torchstruct.solvers.certificate import Solution
 from torchstruct.solvers.loop import warn_caller
 from torchstruct.solvers.problem import Problem
 from torchstruct.solvers.separation import is_separated
@@ -18,6 +21,40 @@ _POWER_STEPS = 12
 # How far the top eigenvalue may exceed that of independent columns, and the sizes each other.
 _CLEARLY = 1.5
 _UNEQUAL = 3
+_NEARLY_ALL = 0.8
+
+
+class InterpolationWarning(UserWarning):
+    """A quantile fit passes through nearly every row, so it says little of the quantile."""
+
+
+def count_interpolated(problem: Problem, solution: Solution, weights: Tensor) -> Tensor:
+    """How many rows each fit of a two-sloped loss passes through, of shape (batch, levels).
+
+    An iterative fit only nears such a row, but gives it a slope strictly between the two.
+    """
+    assert problem.loss.slopes is not None
+    (below, above), rows = problem.loss.slopes, problem.design.rows
+    dual, prediction = solution.dual[..., :rows], solution.prediction[..., :rows]
+    between = torch.minimum(dual - below, above - dual) > 1e-9
+    through = between | ((prediction - problem.target).abs() <= 1e-9 * problem.spread)
+    return (through * repeats(weights)).sum(-1).long()
+
+
+def warn_if_interpolating(interpolated: Tensor, coefficients: Tensor, weights: Tensor) -> None:
+    """Warn if a fit has used its coefficients to pass through nearly all rows."""
+    rows, distinct = repeats(weights).sum((1, 2)), (weights > 0).sum((1, 2))
+    # Ties, or a response with no noise, put many rows on a fit with few coefficients.
+    crowded = (interpolated >= _NEARLY_ALL * rows) & (2 * coefficients > distinct)
+    if crowded.any():
+        first = int(crowded.byte().argmax())
+        fits = f"{int(crowded.sum())} of {len(crowded)} fits pass through nearly all rows: one"
+        warn_caller(
+            f"{fits if len(crowded) > 1 else 'the fit'} passes through {int(interpolated[first])} "
+            f"of {int(rows.expand_as(crowded)[first])} rows, so other quantiles would give much "
+            "the same fit; raise the strength, lower the radius, or add rows",
+            InterpolationWarning,
+        )
 
 
 def refuse_separation(problem: Problem, block: Block, tol: float) -> None:

@@ -11,10 +11,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torchstruct.inference.link import LinkSample
 from torchstruct.model.data import Data
-from torchstruct.model.diagnostics import refuse_separation, warn_unless_isotropic
+from torchstruct.model.diagnostics import (
+    count_interpolated,
+    refuse_separation,
+    warn_if_interpolating,
+    warn_unless_isotropic,
+)
 from torchstruct.model.formulation import Formulation, Objective
 from torchstruct.model.gradients import tracked_estimates
 from torchstruct.model.grids import default_levels, radius_at
+from torchstruct.model.pivotal import Pivotal
 from torchstruct.model.results import Fit, Origin, Path
 from torchstruct.model.tuning import CrossValidation
 from torchstruct.monitoring.progress import Monitor, Progress, Reporter
@@ -73,25 +79,30 @@ class Fitting:
         """Fit at the given strength or radius of each member, of shape (batch, 1)."""
         return self._single(self._formulate(), self._expand(levels))
 
-    def tuned(self, validation: CrossValidation) -> Fit:
-        """Fit each member at the strength that cross-validation picks, or at that fit's radius."""
+    def tuned(self, rule: CrossValidation | Pivotal) -> Fit:
+        """Fit each member at the strength that the rule picks, or at that fit's radius."""
         formulation, start = self._formulate(), None
+        curve: dict[str, Tensor] = {}
+        self.origin = replace(self.origin, tuning=repr(rule))
+        if isinstance(rule, Pivotal):
+            levels, start = rule.strength(formulation, self.data.weights, self.control)
+        else:
+            levels, curve = self._cross_validated(rule)
+        if self.objective.constrained:
+            levels, start = radius_at(formulation, levels, self.control, start)
+        return self._single(formulation, levels, start, **curve)
+
+    def _cross_validated(self, validation: CrossValidation) -> tuple[Tensor, dict[str, Tensor]]:
         arguments = self.control, self.solver, self.reporter
         curves = [
             validation.curve(self.objective.member(i), self.data.member(i), *arguments)
             for i in range(self.data.batch)
         ]
         strengths, losses, best = zip(*curves, strict=True)
-        levels = torch.stack(best)[:, None, None]
-        if self.objective.constrained:
-            levels, start = radius_at(formulation, levels, self.control)
-        strengths_tried, losses_seen = (
-            self._unflatten(pad_sequence(list(part), True, torch.nan)).to(self.data.dtype)
-            for part in (strengths, losses)
-        )
-        return self._single(
-            formulation, levels, start, cv_strengths=strengths_tried, cv_losses=losses_seen
-        )
+        return torch.stack(best)[:, None, None], {
+            name: self._unflatten(pad_sequence(list(part), True, torch.nan)).to(self.data.dtype)
+            for name, part in {"cv_strengths": strengths, "cv_losses": losses}.items()
+        }
 
     def path(self, given: Tensor | None) -> Path:
         """Fit at the given levels of each member, or at the default ones."""
@@ -136,6 +147,9 @@ class Fitting:
         path = self._gather(
             formulation, blocks, levels, torch.zeros_like(levels[..., 0], dtype=torch.long)
         )
+        if path.interpolated is not None:
+            counts = path.interpolated.flatten(), path.coef.count_nonzero(-1).flatten()
+            warn_if_interpolating(*counts, self.data.weights)
         with self._tracking():
             return path.fit_at(0, **curve)
 
@@ -157,6 +171,7 @@ class Fitting:
                 *order.shape, data.X.shape[-1], dtype=data.dtype, device=order.device
             )
         scalars = formulation.offset.new_empty(*order.shape, 3)
+        interpolated = None if loss.slopes is None else torch.empty_like(order)
         members = torch.arange(data.batch, device=order.device)[:, None]
         for block in blocks:
             places = order[:, done : done + block.length]
@@ -167,6 +182,9 @@ class Fitting:
                 coef[members, places] = slopes
             else:
                 coef[members[..., None], places[..., None], columns] = slopes
+            if interpolated is not None:
+                counts = count_interpolated(formulation.plain, block.solution, data.weights)
+                interpolated[members, places] = counts
             if self.tracked is not None:
                 points.append(block.point(formulation.problem.design.width))
         if loss.classifies:
@@ -189,6 +207,7 @@ class Fitting:
                 sample,
                 coef=self._unflatten(coef),
                 stationarity=self._unflatten(gap[..., 0]),
+                interpolated=None if interpolated is None else self._unflatten(interpolated),
                 **self._scalars(levels, intercept=intercept, objective=objective),
             )
 

@@ -49,8 +49,10 @@ def default_levels(formulation: Formulation, control: Control) -> tuple[Tensor, 
     return 0.999 * radius_at(formulation, top * depth, control)[0] * steps, start
 
 
-def radius_at(formulation: Formulation, strength: Tensor, control: Control) -> tuple[Tensor, Point]:
+def radius_at(
+    formulation: Formulation, strength: Tensor, control: Control, start: Point | None = None
+) -> tuple[Tensor, Point]:
     """The radius that gives the same fit as this strength, and that fit."""
     problem = formulation.at(strength, constrained=False)
-    point = solve_point(problem, control.silent())
+    point = solve_point(problem, control.silent(), start)
     return problem.norm(point.coef[..., :-1])[..., None], point

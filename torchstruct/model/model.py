@@ -10,6 +10,7 @@ from torchstruct.losses import Loss
 from torchstruct.model.data import Data, as_matrix, flatten_batch
 from torchstruct.model.fitting import Fitting, Options
 from torchstruct.model.formulation import Objective
+from torchstruct.model.pivotal import Pivotal
 from torchstruct.model.results import Fit, Path
 from torchstruct.model.terms import Stated, read_terms
 from torchstruct.model.tuning import CrossValidation
@@ -19,13 +20,16 @@ from torchstruct.norms.arguments import as_level
 from torchstruct.numerics.tensors import as_tensor, inner
 from torchstruct.solvers.problem import Term
 
+_RULES: dict[str, CrossValidation | Pivotal] = {"cv": CrossValidation(), "pivotal": Pivotal()}
+
 
 class Model(nn.Module):
     """Minimise Σ wᵢ loss(⟨xᵢ, coef⟩ + intercept, yᵢ) / Σ wᵢ, plus a penalty, within a set.
 
-    A norm with no factor (or a constraint with no radius) has it chosen by cross-validation, as
-    does any norm when `tune` is `"cv"` or a `CrossValidation`. With `standardize`, the norm sees
-    each coefficient times its column's standard deviation; results stay in the original units.
+    A norm with no factor (or a constraint with no radius) has it chosen by cross-validation. Any
+    norm has it chosen when `tune` is `"cv"`, `"pivotal"`, a `CrossValidation` or a `Pivotal`. With
+    `standardize`, the norm sees each coefficient times its column's standard deviation; results
+    stay in the original units.
 
     >>> X = torch.tensor([[0.0, 1.0], [1.0, 0.0], [2.0, 1.0], [3.0, 0.0], [4.0, 1.0]])
     >>> y = torch.tensor([1.0, 3.0, 5.0, 700.0, 9.0])
@@ -41,14 +45,17 @@ class Model(nn.Module):
         *,
         intercept: bool = True,
         standardize: bool = False,
-        tune: str | CrossValidation | None = None,
+        tune: str | CrossValidation | Pivotal | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(loss, Loss):
             raise TypeError(f"loss must be a loss, such as Squared(), but is {loss!r}")
         terms = read_terms(loss, penalty, constraint)
-        if not (tune is None or tune == "cv" or isinstance(tune, CrossValidation)):
-            raise ValueError(f'tune must be None, "cv" or a CrossValidation, but is {tune!r}')
+        if not (isinstance(tune, CrossValidation | Pivotal | None) or tune in list(_RULES)):
+            raise ValueError(
+                f"tune must be None, one of {list(_RULES)}, a CrossValidation or a Pivotal, "
+                f"but is {tune!r}"
+            )
         self.adjustable = terms[0].adjustable and (penalty, constraint) != (None, None)
         if tune is not None and not self.adjustable:
             raise ValueError("tune needs a penalty or a constraint with a radius")
@@ -126,8 +133,8 @@ class Model(nn.Module):
         with Fitting(repr(self), objective, data, options) as fitting:
             if level is not None:
                 return fitting.fit(level)
-            given = isinstance(self.tune, CrossValidation)
-            return fitting.tuned(self.tune if given else CrossValidation())  # type: ignore[arg-type]
+            rule = self.tune or "cv"
+            return fitting.tuned(_RULES[rule] if isinstance(rule, str) else rule)
 
     def path(
         self,

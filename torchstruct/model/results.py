@@ -27,6 +27,8 @@ class Origin:
     tol: float
     #: The loss's kind and its map to y's scale.
     loss: Loss
+    #: The rule that chose the strength or radius, if one did.
+    tuning: str | None = None
 
 
 class _Result(nn.Module, ABC):
@@ -34,6 +36,7 @@ class _Result(nn.Module, ABC):
     intercept: Tensor
     objective: Tensor
     stationarity: Tensor
+    interpolated: Tensor | None
 
     def __init__(self, origin: Origin, **tensors: Tensor | None) -> None:
         super().__init__()
@@ -111,7 +114,8 @@ class Fit(_Result):
 
     `gap` bounds the objective's relative distance from the optimum. A `strength` or `radius`
     that does not apply is None. After cross-validation, `cv_strengths` and `cv_losses`
-    hold the curve. A single-index fit has a `link`.
+    hold the curve. A single-index fit has a `link`, and a quantile fit counts the rows that it
+    passes through as `interpolated`.
     """
 
     strength: Tensor | None
@@ -139,7 +143,7 @@ class Path(_Result):
     strengths: Tensor | None
     radii: Tensor | None
 
-    def __init__(self, origin: Origin, sample: LinkSample | None, **tensors: Tensor) -> None:
+    def __init__(self, origin: Origin, sample: LinkSample | None, **tensors: Tensor | None) -> None:
         super().__init__(origin, **{"strengths": None, "radii": None} | tensors)
         # Links cost more than the path itself, so each is estimated when it is asked for.
         self.sample = sample
@@ -164,6 +168,7 @@ class Path(_Result):
             intercept=self.intercept[..., index],
             objective=self.objective[..., index],
             stationarity=self.stationarity[..., index],
+            interpolated=None if self.interpolated is None else self.interpolated[..., index],
             **curve,
         )
 

@@ -15,8 +15,8 @@ def describe_fit(fit: "Fit") -> str:
     lines = {"data": _data(fit, fit.gap)}
     levels = {"strength": fit.strength, "radius": fit.radius}
     lines |= {name: _span(level) for name, level in levels.items() if level is not None}
-    if fit.cv_losses is not None:
-        lines["tuning"] = "by cross-validation"
+    if fit.origin.tuning is not None:
+        lines["tuning"] = fit.origin.tuning
     lines |= _certificate(fit) | {"intercept": _span(fit.intercept)}
     text = _table(f"Fit of {fit.origin.model}", list(lines.items()))
     if fit.coef.ndim > 1 or not fit.coef.any():
@@ -47,11 +47,14 @@ def _certificate(result: "Fit | Path") -> dict[str, str]:
     status = "converged" if missed == 0 else "NOT converged"
     status += f" in {missed} of {total}" if missed and total > 1 else ""
     measure = "gap" if result.origin.loss.certified else "stationarity"
-    return {
+    lines = {
         "objective": _span(result.objective),
         measure: f"{float(result.stationarity.max()):.1e}, {status} at tol={result.origin.tol:g}",
         "non-zeros": _span(result.coef.count_nonzero(-1)),
     }
+    if result.interpolated is not None:
+        lines["interpolated"] = f"{_span(result.interpolated)} rows"
+    return lines
 
 
 def _span(values: Tensor) -> str:

@@ -34,3 +34,8 @@ def row_count(weights: Tensor) -> tuple[Tensor, Tensor]:
     """How many rows the weights stand for, and whether they are whole numbers, so repeats."""
     whole = (weights == weights.round()).all(-1, keepdim=True)
     return weights.sum(-1, keepdim=True).where(whole, (weights > 0).sum(-1, keepdim=True)), whole
+
+
+def repeats(weights: Tensor) -> Tensor:
+    """How many rows each stands for: its weight if all are whole numbers, and otherwise 1 or 0."""
+    return weights.where(row_count(weights)[1], weights > 0)

@@ -18,6 +18,7 @@ class Solution(NamedTuple):
 
     coef: Tensor
     dual: Tensor
+    prediction: Tensor
     objective: Tensor
     gap: Tensor
     #: The columns' correlations with the negated dual, less rounding and a ridge's share.
@@ -83,7 +84,8 @@ def certify(
         gap += rounding(problem, dual) * inner(design.magnitudes, coef.abs())
     # The zero dual proves a gap of the objective itself, if the loss is never negative.
     gap = gap.where(balanced, torch.inf).fmin(objective if loss.certified else gap + torch.inf)
-    return Solution(coef, dual, objective, gap / gap_scale(problem, objective), *demands[0][:2])
+    gap = gap / gap_scale(problem, objective)
+    return Solution(coef, dual, prediction, objective, gap, *demands[0][:2])
 
 
 def _feasible(problem: Problem, coef: Tensor) -> Tensor:

@@ -91,9 +91,9 @@ def _plan(problem: Problem) -> Plan:
     return Plan(fista_then_newton, block=5)
 
 
-def solve_point(problem: Problem, control: Control) -> Point:
+def solve_point(problem: Problem, control: Control, start: Point | None = None) -> Point:
     """The solution at the problem's one level, for all of its columns and rows."""
-    point = next(solve(problem, control)).point(problem.design.width)
+    point = next(solve(problem, control, None, start)).point(problem.design.width)
     # A quadratic problem may have been compressed, which leaves the dual of other rows.
     return problem.smooth_point(point.coef) if problem.loss.quadratic else point
 

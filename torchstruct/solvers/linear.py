@@ -34,7 +34,8 @@ def solve_linear(problem: Problem, control: Control, solve: Solve) -> Iterator[B
             (objective - least).clamp_min(0), objective.abs().maximum(_LEAST_SCALE * reach)
         )
         dual = -problem.target.expand(problem.batch, -1, -1)
-        solution = Solution(coef, dual, objective, gap, moments, torch.zeros_like(gap))
+        prediction, pull = problem.design.predict(coef), torch.zeros_like(gap)
+        solution = Solution(coef, dual, prediction, objective, gap, moments, pull)
         if control.report is not None:
             control.report(solution)
         yield Block(one.levels, None, solution)

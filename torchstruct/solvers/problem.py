@@ -96,11 +96,13 @@ class Problem:
         spread = spread.where(spread > 0, 1)
         return cls(design, target, loss, *term, constant, spread, null_size, fixed)
 
-    def lifted(self) -> "Problem":
-        """The same problem on variables where the terms have exact proxes and share no column."""
-        lifting = Lifting.of(
-            [term.norm for term in self.terms], sizes := self.design.sizes[..., :-1]
-        )
+    def lifted(self, for_solving: bool = True) -> "Problem":
+        """The same problem on variables where the terms have exact proxes and share no column.
+
+        Solving may also need a copy of the coefficients, if the columns are of uneven sizes.
+        """
+        norms, sizes = [term.norm for term in self.terms], self.design.sizes[..., :-1]
+        lifting = Lifting.of(norms, sizes if for_solving else torch.ones_like(sizes))
         if lifting is None:
             return self
         ties = len(lifting.ties)

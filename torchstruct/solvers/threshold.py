@@ -8,6 +8,7 @@ from torch import Tensor
 from torchstruct.design.base import with_intercept
 from torchstruct.norms.jacobian import scattered
 from torchstruct.norms.lifting import unpenalised
+from torchstruct.solvers.balance import balance
 from torchstruct.solvers.certificate import certify
 from torchstruct.solvers.choice import solve_point
 from torchstruct.solvers.linear import linear_threshold
@@ -35,6 +36,18 @@ def largest_strength(problem: Problem) -> tuple[Tensor, Point | None]:
     tighter = certify(problem, Point(solution.coef, dual))
     better = (tighter.pull < strength) & (tighter.gap <= _CERTAIN)
     return tighter.pull.where(better, strength), tighter.where(better, solution).point
+
+
+def penalised_pulls(problem: Problem, slopes: Tensor) -> Tensor:
+    """The negated gradient with these slopes, once the unpenalised columns have taken theirs."""
+    free = problem.column_weights()[:-1] == 0
+    if free.any():
+        problem = replace(problem, constrained=True)  # Its levels free no further column.
+        coef = slopes.new_zeros(1, 1, problem.design.width)
+        correlations = balance(problem, Point(coef, slopes))[1]
+    else:  # Centring has answered for the intercept.
+        correlations = problem.design.correlate(-slopes)
+    return correlations[..., :-1].masked_fill_(free, 0)
 
 
 def _fit_free_columns(problem: Problem) -> Point:
