@@ -99,10 +99,11 @@ def test_the_size_of_an_outlier_makes_no_difference(loss):
 @main_losses
 def test_weights_count_as_dropped_and_repeated_rows(loss):
     counts = np.random.default_rng(0).integers(0, 4, 120)
-    kept, model = counts > 0, ts.Model(loss, ts.L1(), tune=ts.Pivotal(draws=2000))
-    assert_close(model.fit(X, Y, kept).coef, model.fit(X[kept], Y[kept]).coef)
+    model = ts.Model(loss, ts.L1(), tune="pivotal")
     repeated = model.fit(X.repeat(counts, 0), Y.repeat(counts))
-    assert model.fit(X, Y, counts).strength == pytest.approx(float(repeated.strength), rel=0.06)
+    assert_close(model.fit(X, Y, counts).strength, repeated.strength, 1e-6)
+    many, more = (model.fit(X, Y, counts * copies).strength for copies in (10**6, 10**8))
+    assert many / more == pytest.approx(10, rel=0.1)
 
 
 def test_a_seminorm_on_uneven_columns_and_a_linear_loss_are_tuned():

@@ -10,6 +10,7 @@ from numbers import Integral
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchstruct.losses import Squared
 from torchstruct.model.formulation import Formulation
@@ -23,6 +24,7 @@ from torchstruct.solvers.problem import Point, Problem
 from torchstruct.solvers.threshold import penalised_pulls
 
 _DRAWS_AT_ONCE = 25
+_MOST_FLIPS = 8
 _MAX_FITS = 12
 _SETTLED = 0.02
 _STEEPEST_FALL = 0.1
@@ -78,18 +80,23 @@ class _Noise:
     def __init__(self, rule: Pivotal, formulation: Formulation, weights: Tensor) -> None:
         self.rule, self.plain = rule, formulation.plain
         self.problem = _norms_alone(formulation.plain)
-        # A row that stands for k rows carries the mean of k draws.
-        self.scale = repeats(weights).clamp_min(1).rsqrt()
-        self.places = None if weights.all() else ((weights > 0).cumsum(-1) - 1).clamp_min(0)[:, 0]
+        # A row that stands for k rows gets their flips, or for a large k fewer and louder ones.
+        counts = repeats(weights)[:, 0, :, None]
+        flips = counts.clamp_max(_MOST_FLIPS)
+        self.scale = (counts * flips).clamp_min(1).rsqrt().mT
+        self.ends = None if (counts == 1).all() else pad(flips.long().cumsum(1)[..., 0], (1, 0))
 
     def _flips(self, chance: float) -> Iterator[Tensor]:
-        """Runs of centred coin flips (batch, draws, rows), which pass over rows of no weight."""
-        rule, rows = self.rule, self.scale.shape[-1]
+        """Runs of each row's sum of centred coin flips, of shape (batch, draws, rows)."""
+        rule, rows = self.rule, self.scale.shape[-1] if self.ends is None else int(self.ends.max())
         for first in range(0, rule.draws, _DRAWS_AT_ONCE):
             shape = rows, min(_DRAWS_AT_ONCE, rule.draws - first)
             heads = np.random.default_rng([rule.seed, first]).random(shape, np.float32) < chance
             flips = from_host(heads, self.scale) - chance
-            yield (flips[None] if self.places is None else flips[self.places]).mT
+            if self.ends is None:
+                yield flips.T[None]
+            else:
+                yield pad(flips.cumsum(0), (0, 0, 1, 0))[self.ends].diff(dim=1).mT
 
     def strength(self, slopes: Tensor) -> Tensor:
         """The rule's value for slopes of these sizes. A two-sloped loss has only its own two."""
