@@ -1,10 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo studies figures test lint bench
 
 demo: .venv/demo
 	$(BIN)/python -m trainers.compare --config configs/demo.yaml $(ARGS)
+
+studies: .venv/demo
+	$(BIN)/python -m trainers.studies $(ARGS)
+
+figures: studies
+	mkdir -p docs/figures
+	cp runs/studies/*/figures/*.png docs/figures/
 
 test: .venv/dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)

@@ -1,7 +1,8 @@
 """Typed configs: a dataclass, filled from YAML files and then from the command line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -40,14 +41,20 @@ def parse(kind: type[Kind], args: Sequence[str] | None = None) -> tuple[Kind, di
     parser = ArgumentParser(description=kind.__doc__, exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config", help="a YAML file; later options override it")
     parser.add_class_arguments(kind)
-    try:
+    with _one_line_errors():
         parsed = parser.parse_args(args)
-    except ArgumentError as error:
-        lines = (line.strip().removeprefix("- ") for line in str(error).splitlines())
-        raise ValueError(" ".join(line for line in lines if not _NOISE.match(line))) from None
     resolved = yaml.safe_load(parser.dump(parsed, skip_unset=False))
     values = parser.instantiate(parsed)
     return kind(**{key: values[key] for key in resolved}), resolved
+
+
+def check_arguments(kind: type, cells: Sequence[Mapping[str, Any]]) -> None:
+    """Refuse a set of arguments that the class does not take, by their names or their types."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(kind)
+    with _one_line_errors(f"{kind.__name__}: "):
+        for cell in cells:
+            parser.parse_object(dict(cell))
 
 
 def require_positive(**values: float | None) -> None:
@@ -63,3 +70,12 @@ def _check_device(name: str) -> None:
     gpus = torch.cuda.device_count()
     if name != "cpu" and (torch.device(name).index or 0) >= gpus:
         raise ValueError(f"device {name} is missing: torch sees {gpus} GPUs. Use --device cpu")
+
+
+@contextmanager
+def _one_line_errors(prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ArgumentError as error:
+        lines = (line.strip().removeprefix("- ") for line in str(error).splitlines())
+        raise ValueError(prefix + " ".join(x for x in lines if not _NOISE.match(x))) from None

@@ -1,4 +1,4 @@
-"""Summarise replicated results as curves with 95% bands, and draw them in panels."""
+"""Summarise replicated results as curves with bands, and draw them in panels."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,9 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#5
 _MARKERS = "os^vDPX"
 _DASHES = ("-", "--", ":", "-.")
 
-Statistic = Literal["mean", "median", "share"]
+Statistic = Literal["mean", "median", "share", "spread"]
+#: The values to keep in each of some columns.
+Where = dict[str, list[int | float | str]]
 
 
 @dataclass
@@ -26,7 +28,9 @@ class Curves:
 
     Each value of `lines` has a colour, each of `dashes` a line style, and each of `panels` a
     panel. `where` keeps the rows with the listed values, and `labels` renames columns.
-    A "share" is the mean of a column of 0 and 1.
+    A "share" is the mean of a column of 0 and 1. A "spread" is a mean whose band is one standard
+    deviation of the repeats; other bands are 95% confidence intervals. `guide` adds a line along
+    which y is proportional to that power of x.
     """
 
     x: str
@@ -35,10 +39,12 @@ class Curves:
     dashes: str | None = None
     panels: list[str] = field(default_factory=list)
     columns: int = 3
-    where: dict[str, list[int | float | str]] = field(default_factory=dict)
+    where: Where = field(default_factory=dict)
     statistic: Statistic = "mean"
     log: Literal["", "x", "y", "xy"] = ""
     labels: dict[str, str] = field(default_factory=dict)
+    title: str = ""
+    guide: float | None = None
 
     @property
     def series(self) -> list[str]:
@@ -47,12 +53,7 @@ class Curves:
 
     def summarise(self, results: pd.DataFrame) -> pd.DataFrame:
         """One row for each point of each curve, with `value`, `low` and `high`."""
-        if missing := {self.x, self.y, *self.series, *self.where} - set(results):
-            raise ValueError(f"a figure needs {sorted(missing)}, but there are {list(results)}")
-        for key, values in self.where.items():
-            results = results[results[key].isin(values)]
-        if results.empty:
-            raise ValueError(f"no result has {self.where}, which a figure asks for")
+        results = select(results, [self.x, self.y, *self.series], self.where)
         points = [
             key | _band(rows[self.y].dropna().to_numpy(float), self.statistic)
             for key, rows in groups(results, [*self.series, self.x])
@@ -66,7 +67,10 @@ class Curves:
         for axes, (key, rows) in zip(grid, panels, strict=True):
             self.draw_on(axes, rows, points)
             axes.set_title(self._describe(key), fontsize="medium")
-        add_legend(figure, grid)
+        if self.title:
+            figure.suptitle(self.title)
+        band = "± one standard deviation" if self.statistic == "spread" else "95% intervals"
+        add_legend(figure, grid, f"Bands: {band}")
         return figure
 
     def draw_on(self, axes: Axes, rows: pd.DataFrame, points: pd.DataFrame) -> None:
@@ -86,6 +90,10 @@ class Curves:
                 markevery=1 + len(curve) // 25,
                 label=self._describe(key),
             )
+        if self.guide is not None:
+            x = np.geomspace(rows[self.x].min(), rows[self.x].max())
+            height = 1.5 * (rows.value / rows[self.x] ** self.guide).median()
+            axes.plot(x, height * x**self.guide, ":", color="0.4", label=f"slope {self.guide:g}")
         axes.set(xlabel=self.labels.get(self.x, self.x), ylabel=self.labels.get(self.y, self.y))
         axes.grid(alpha=0.25)
         for name in self.log:
@@ -96,6 +104,17 @@ class Curves:
             value if isinstance(value, str) else f"{self.labels.get(name, name)} = {value:g}"
             for name, value in key.items()
         )
+
+
+def select(results: pd.DataFrame, columns: Sequence[str], where: Where) -> pd.DataFrame:
+    """The rows that `where` keeps, once it is sure that they exist and have these columns."""
+    if missing := {*columns, *where} - set(results):
+        raise ValueError(f"the results have no column {sorted(missing)}, only {list(results)}")
+    for key, values in where.items():
+        results = results[results[key].isin(values)]
+    if results.empty:
+        raise ValueError(f"no result has {where}")
+    return results
 
 
 def groups(table: pd.DataFrame, keys: Sequence[str]) -> list[tuple[dict[str, Any], pd.DataFrame]]:
@@ -117,14 +136,14 @@ def panel_grid(count: int, columns: int, **sharing: Any) -> tuple[Figure, list[A
     return figure, grid[:count]
 
 
-def add_legend(figure: Figure, grid: Iterable[Axes]) -> None:
+def add_legend(figure: Figure, grid: Iterable[Axes], title: str | None = None) -> None:
     """One legend for all the panels, below them so that it covers nothing."""
     lines = itertools.chain.from_iterable(axes.get_legend_handles_labels()[0] for axes in grid)
     if named := {str(line.get_label()): line for line in lines}:
         fitting = int(figure.get_figwidth() / (0.7 + 0.075 * max(map(len, named))))
         rows = -(-len(named) // max(fitting, 1))
         columns = -(-len(named) // rows)
-        figure.legend(named.values(), named, loc="outside lower center", ncols=columns)
+        figure.legend(named.values(), named, loc="outside lower center", ncols=columns, title=title)
 
 
 def _position(points: pd.DataFrame, key: dict[str, Any], name: str | None) -> int:
@@ -148,6 +167,9 @@ def _band(values: np.ndarray, statistic: Statistic) -> dict[str, float]:
     elif statistic == "median":
         rank = max(int(stats.binom.ppf(0.025, count, 0.5)) - 1, 0)
         value, (low, high) = np.median(values), np.sort(values)[[rank, -1 - rank]]
+    elif statistic == "spread":
+        value, half = values.mean(), values.std(ddof=1)
+        low, high = value - half, value + half
     elif statistic == "share":
         test = stats.binomtest(int(values.sum()), count)
         value, (low, high) = values.mean(), test.proportion_ci(method="wilson")

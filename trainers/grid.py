@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -31,12 +31,14 @@ Cell = dict[str, Any]
 class Replicated(Config):
     """`repeats` draws a cell, of which a job takes `batch` at once: by default 10, or 100 on a GPU.
 
-    `workers` processes share the jobs: by default one a core, or one on a GPU.
+    `workers` processes share the jobs: by default one a core, or one on a GPU. `quick` holds the
+    values that `make studies ARGS=--quick` puts in place of others, to run in a few seconds.
     """
 
     repeats: int = 10
     batch: int | None = None
     workers: int | None = None
+    quick: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,7 +63,7 @@ def cells_of(axes: Mapping[str, Sequence[Any]]) -> list[Cell]:
     """Every combination of the axes' values. The last axis varies fastest."""
     for name, values in axes.items():
         if not values or len(set(values)) < len(values):
-            raise ValueError(f"the grid's {name} needs distinct values, not {list(values)}")
+            raise ValueError(f"{name} needs distinct values, not {list(values)}")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 

@@ -17,7 +17,7 @@ from torch.utils.tensorboard import SummaryWriter
 from trainers.config import Kind, parse
 
 #: Top-level keys that cannot change a result, and so may differ when a run resumes.
-INCIDENTAL = ("out", "workers")
+INCIDENTAL = ("out", "workers", "quick")
 
 
 def launch(
@@ -153,7 +153,8 @@ def _flatten(value: Any, key: str) -> dict[str, Any]:
 
 def _settings(resolved: Any) -> dict[str, Any]:
     """What can change a result, under dotted keys."""
-    return {key: value for key, value in _flatten(resolved, "").items() if key not in INCIDENTAL}
+    leaves = _flatten(resolved, "").items()
+    return {key: value for key, value in leaves if key.partition(".")[0] not in INCIDENTAL}
 
 
 def _differences(first: Any, second: Any) -> list[str]:
