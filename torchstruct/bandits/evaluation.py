@@ -1,0 +1,121 @@
+"""Off-policy evaluation: what another policy would have earned on the rounds of a log."""
+
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from torchstruct.bandits.inputs import as_floats, as_outcomes
+from torchstruct.bandits.scores import chosen
+from torchstruct.numerics.tensors import require
+
+# With fewer effective rounds, the normal interval is too short.
+_LEAST_ROUNDS = 30
+# The weights' mean is 1 under a sound log, and this many standard errors off once in a million.
+_IMPLAUSIBLE = 5
+_CURE = "log with a policy that gives every arm a chance, such as one with epsilon=0.1"
+
+
+class Value(NamedTuple):
+    """An estimate of the mean reward a round, with its interval."""
+
+    estimate: float
+    lower: float
+    upper: float
+    #: (Σw)²/Σw²: about how many rounds of the policy itself would tell as much.
+    effective_rounds: float
+
+
+def off_policy_value(
+    target: Any,
+    action: Any,
+    reward: Any,
+    propensity: Any,
+    *,
+    normalize: bool = True,
+    level: float = 0.95,
+) -> Value:
+    """The mean reward of a policy that has the probabilities `target` (n, arms) in a log's rounds.
+
+    With w = target[action] / propensity, it is Σ w·reward / Σ w, or Σ w·reward / n if not
+    `normalize`. `propensity` is each logged action's probability, or better, every arm's, of
+    shape (n, arms), which shows for certain whether the log covers the target. A log that cannot
+    support the estimate is refused. The target must not have been fitted to these rounds.
+
+    >>> action = torch.arange(200) % 2
+    >>> always_second = torch.tensor([0.0, 1.0]).expand(200, 2)
+    >>> off_policy_value(always_second, action, 3.0 * action, torch.full((200,), 0.5)).estimate
+    3.0
+    """
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, but is {level!r}")
+    weights, rewards = _weights(_as_probabilities(target, "target"), action, reward, propensity)
+    effective = _require_enough(weights)
+    estimate = (weights * rewards).sum() / (weights.sum() if normalize else len(weights))
+    terms = weights * (rewards - estimate) / weights.mean() if normalize else weights * rewards
+    reach = NormalDist().inv_cdf((1 + level) / 2) * _standard_error(terms)
+    return Value(float(estimate), float(estimate) - reach, float(estimate) + reach, effective)
+
+
+def _as_probabilities(values: Any, name: str) -> Tensor:
+    chances = as_floats(values, name)
+    if chances.ndim != 2 or not chances.numel():
+        raise ValueError(
+            f"{name} must hold each arm's probability in each round, so have the shape (n, arms), "
+            f"but has shape {tuple(chances.shape)}"
+        )
+    require(chances >= 0, chances, name, "non-negative", "row", "arm")
+    total = chances.sum(-1)
+    require((total - 1).abs() < 1e-4, total, f"the sum of {name} over the arms", "1", "row")
+    return chances
+
+
+def _weights(target: Tensor, action: Any, reward: Any, propensity: Any) -> tuple[Tensor, Tensor]:
+    """The importance weights and the rewards, unless the log is known to miss the target."""
+    arms, like = target.shape[1], target[:, 0]
+    if propensity is not None and as_floats(propensity, "propensity").shape == target.shape:
+        logged = _as_probabilities(propensity, "propensity").to(target)
+        _require_support((target * (logged == 0)).sum(-1))
+        actions = as_outcomes(action, reward, None, arms, like)[0]
+        propensity = chosen(logged[..., None], actions)[:, 0]
+    actions, rewards, chances = as_outcomes(action, reward, propensity, arms, like)
+    if unknown := int(chances.isnan().sum()):
+        raise ValueError(
+            f"the log has no propensity in {unknown} of its {len(chances)} rounds; "
+            "pass each decision's propensity to update"
+        )
+    shares = chosen(target[..., None], actions)[:, 0]
+    _require_support((1 - shares) * (chances == 1))
+    return shares / chances, rewards
+
+
+def _require_support(missed: Tensor) -> None:
+    """`missed` is the target's probability, in each round, of arms that could not be logged."""
+    if rounds := int((missed > 1e-6).sum()):
+        raise ValueError(
+            f"in {rounds} of {len(missed)} rounds the target may play an arm that the logging "
+            "policy gave no chance, so the log says nothing of its reward. Greedy play is "
+            f"deterministic in most rounds: {_CURE}"
+        )
+
+
+def _require_enough(weights: Tensor) -> float:
+    """The effective number of rounds, unless the weights show that the log is unsound."""
+    effective = float((weights.sum().square() / weights.square().sum()).nan_to_num(0.0))
+    if effective < _LEAST_ROUNDS:
+        raise ValueError(
+            f"the log is worth only {effective:.1f} rounds of the target, and an interval needs "
+            f"{_LEAST_ROUNDS}; log more rounds, or explore more"
+        )
+    mean = float(weights.mean())
+    # Rare large weights may all be missing from the sample, so its own variance is too small.
+    if abs(mean - 1) > _IMPLAUSIBLE * max(_standard_error(weights), effective**-0.5 / 2):
+        raise ValueError(
+            f"the importance weights average {mean:.3g} and not 1, so the propensities are wrong, "
+            f"or the target plays arms that the log hardly could; {_CURE}"
+        )
+    return effective
+
+
+def _standard_error(terms: Tensor) -> float:
+    return float(terms.std()) / len(terms) ** 0.5

@@ -1,0 +1,115 @@
+"""The policy for real use: greedy on a structured fit, and exploring only where it must."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchstruct.bandits.estimation import Estimate, Estimator
+from torchstruct.bandits.inputs import as_number
+from torchstruct.bandits.log import Observations
+from torchstruct.bandits.policy import Policy
+from torchstruct.bandits.scores import best, in_turn, linear
+from torchstruct.losses import Loss, Squared
+from torchstruct.model import Pivotal
+from torchstruct.norms import Norm, Scaled
+from torchstruct.norms.arguments import as_count
+
+# Ranking arms suffers more from shrinkage than from a few false coefficients.
+_TUNE = Pivotal(quantile=0.5, factor=0.6, draws=25)
+# A penalty hides a direction of m rows among n by a few times √n/m, which the bonus must exceed.
+_NOVELTY = 4
+_COUNT = 2
+_RATE = 3
+
+
+class Greedy(Policy):
+    """Plays the arm of best estimated reward, fitted to all rounds by `loss` + strength × `norm`.
+
+    The loss is `Squared()` by default; `Check()` suits heavy tails, and `Logistic()` clicks. The
+    first fit comes after `warm_up` observations for each parameter, and the next whenever their
+    number has grown by the factor `growth`. `tune` gives the strength. Columns are standardised
+    unless the norm relates neighbours, or `standardize` says otherwise.
+
+    An arm has a bonus while its parameter has few rows, or its context lies outside those chosen
+    so far. If that changes the best arm, the other is played with a probability that falls as
+    log n / √n. `exploration` multiplies the bonus, so 0 is plain greedy play. Most choices are
+    certain, so set `epsilon` if the log is meant for `off_policy_value`.
+
+    >>> policy, contexts = Greedy(L1()), torch.eye(3)
+    >>> for _ in range(50):
+    ...     action, propensity, _ = policy.choose(contexts)
+    ...     policy.update(contexts, action, reward=float(action == 2), propensity=propensity)
+    >>> policy.coef.argmax()
+    tensor(2)
+    """
+
+    def __init__(
+        self,
+        norm: Norm,
+        loss: Loss | None = None,
+        *,
+        shared: bool = True,
+        warm_up: int = 5,
+        growth: float = 1.2,
+        exploration: float = 1.0,
+        epsilon: float = 0.0,
+        tune: Pivotal = _TUNE,
+        standardize: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(shared, epsilon, seed)
+        if not isinstance(norm, Norm):
+            raise TypeError(f"norm must be a norm, such as L1(), but is {norm!r}")
+        if isinstance(norm, Scaled):
+            raise ValueError(
+                f"Greedy chooses the strength, so {norm} must have no factor; "
+                "to change its choice, pass tune=Pivotal(factor=...)"
+            )
+        if not isinstance(tune, Pivotal):
+            raise TypeError(f"tune must be a Pivotal, but is {tune!r}")
+        if not 1 < growth < math.inf:
+            raise ValueError(f"growth must be finite and above 1, but is {growth!r}")
+        self.norm, self.loss, self.tune = norm, Squared() if loss is None else loss, tune
+        self.warm_up, self.growth = as_count(warm_up, "warm_up"), growth
+        self.exploration = as_number(exploration, "exploration")
+        self.standardize = norm.traits.absolute if standardize is None else standardize
+        self._estimator = Estimator(self.loss, norm, tune, self.standardize)
+        self._estimator.model()  # Raises if the loss and the norm make no model.
+
+    def lookahead(self) -> int:
+        return self._next_refit - self.log.rounds
+
+    def _begin(self, like: Tensor) -> None:
+        self.norm.for_shape(like.shape[-1:]).column_weights(like)  # Raises if it does not fit.
+        self._estimate, self._coef = Estimate.none(like), like
+        self._last_refit, self._next_refit = 0, self.warm_up * like.shape[1]
+
+    def _check_rewards(self, rewards: Tensor) -> None:
+        if self.loss.classifies:
+            self.loss.prepare(rewards.flatten())
+
+    def _learn(self, new: Observations) -> bool:
+        rounds = self.log.rounds
+        if rounds < self._next_refit:
+            return False
+        with torch.no_grad():
+            self._estimate = self._estimator.refit(self.log, self._estimate)
+        self._coef = self._estimate.coef
+        self._last_refit, self._next_refit = rounds, math.ceil(self.growth * rounds)
+        return True
+
+    def _preferences(self, contexts: Tensor) -> Tensor:
+        known, rounds = self._estimate, self._last_refit
+        if not (rounds or self.shared):
+            return in_turn(contexts, self._turn)
+        scores = self.loss.response(linear(contexts, known.coef) + known.intercept[:, None])
+        spread = known.spread[:, None]
+        if not (rounds and self.exploration):
+            return best(scores, spread)
+        root = (known.rows[:, None] + 1).double().sqrt()
+        bonus = _COUNT * rounds**0.25 / root + _NOVELTY * root * known.novelty(contexts)
+        rate = min(1.0, _RATE * math.log(rounds + 1) / rounds**0.5)
+        return best(scores, spread).lerp(
+            best(scores + self.exploration * spread * bonus, spread), rate
+        )
