@@ -42,6 +42,8 @@ class Uniform(Policy):
 class _Ridge(Policy):
     """Keeps θ̂ = A⁻¹ Σ y x and the inverse of A = ridge · I + Σ x xᵀ, by rank-one updates."""
 
+    _inverse: Tensor
+
     def __init__(
         self, ridge: float, intercept: bool, shared: bool, epsilon: float, seed: int
     ) -> None:

@@ -103,6 +103,7 @@ class Estimator:
         for designs in log.designs(known.rows.clamp_max(_TUNING_ROWS) * due, spread=True):
             _, X, y = units.of(designs)
             strength = self.model().fit(X, y, designs.weights, _TOLERANCE).strength
+            assert strength is not None
             noise[designs.members] = designs.weights.sum(-1).sqrt() * strength
         tuned_at = known.rows.where(due, known.tuned_at)
         return noise / rows.sqrt(), known._replace(noise=noise, tuned_at=tuned_at)
