@@ -2,7 +2,7 @@
 out: runs/studies/fused-sparse
 setting: models.one_bit.FusedSparse
 repeats: 50
-sizes: [250, 500, 1000, 2000, 4000, 8000]
+sizes: [125, 250, 500, 1000, 2000, 4000]
 grid:
   p: [250, 1000]
   s: [5, 10]

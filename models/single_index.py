@@ -40,7 +40,8 @@ class SingleIndex(Setting):
             "rank": ts.SIR("rank"),
             "median": ts.Check(),
         }
-        return {name: ts.Model(loss, ts.L1(), tune="pivotal") for name, loss in losses.items()}
+        rule = ts.Pivotal(draws=25)  # The default 100 draws would cost more than the fits.
+        return {name: ts.Model(loss, ts.L1(), tune=rule) for name, loss in losses.items()}
 
     def measure(self, fit: ts.Fit, truth: Tensor, n: int) -> Measures:
         return {"error": direction_error(fit.direction, truth)}

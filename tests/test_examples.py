@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from trainers.compare import Dataset, compare
+from trainers import compare
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
@@ -22,8 +22,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_demo_prints_a_table_and_saves_a_plot_and_runs(tmp_path, capsys):
-    compare([Dataset("modeldata", "permeability_qsar", "permeability")], out=tmp_path)
+    datasets = "[{package: modeldata, item: permeability_qsar, response: permeability}]"
+    config = ROOT / "configs" / "demo.yaml"
+    compare.main([f"--config={config}", f"--datasets={datasets}", f"--out={tmp_path}"])
     rows = [line for line in capsys.readouterr().out.splitlines() if "165 × 1107" in line]
     assert [row.split()[4] for row in rows] == ["lasso", "median", "single-index"]
-    assert (tmp_path / "held_out.png").read_bytes().startswith(b"\x89PNG")
-    assert len(list(tmp_path.rglob("events.out.*"))) == 3
+    assert (tmp_path / "figures" / "held_out.png").read_bytes().startswith(b"\x89PNG")
+    assert len(list(tmp_path.glob("tensorboard/permeability_qsar/*"))) == 3
+    assert len((tmp_path / "results.csv").read_text().splitlines()) == 4

@@ -76,6 +76,6 @@ def _check_device(name: str) -> None:
 def _one_line_errors(prefix: str = "") -> Iterator[None]:
     try:
         yield
-    except ArgumentError as error:
+    except (ArgumentError, ImportError, AttributeError) as error:  # Those two: a wrong class path.
         lines = (line.strip().removeprefix("- ") for line in str(error).splitlines())
         raise ValueError(prefix + " ".join(x for x in lines if not _NOISE.match(x))) from None

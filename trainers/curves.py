@@ -75,6 +75,8 @@ class Curves:
 
     def draw_on(self, axes: Axes, rows: pd.DataFrame, points: pd.DataFrame) -> None:
         """Draw `rows`, in the styles that their curves have among all the `points`."""
+        if "y" in self.log:  # A band that nears 0 would squeeze the curves into a corner.
+            rows = rows.assign(low=rows.low.clip(lower=points.value.min() / 2))
         for key, curve in groups(rows, self.series[len(self.panels) :]):
             line, dash = (_position(points, key, name) for name in (self.lines, self.dashes))
             curve, colour = curve.sort_values(self.x), COLOURS[line % len(COLOURS)]
@@ -129,7 +131,7 @@ def panel_grid(count: int, columns: int, **sharing: Any) -> tuple[Figure, list[A
     """A figure with `count` panels, at most `columns` abreast."""
     columns = min(columns, count)
     rows = -(-count // columns)
-    figure = Figure(figsize=(2 + 3.2 * columns, 0.7 + 2.8 * rows), dpi=100, layout="constrained")
+    figure = Figure(figsize=(2 + 3.2 * columns, 1.6 + 2.8 * rows), dpi=100, layout="constrained")
     grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for spare in grid[count:]:
         spare.remove()

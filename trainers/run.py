@@ -16,8 +16,8 @@ from torch.utils.tensorboard import SummaryWriter
 
 from trainers.config import Kind, parse
 
-#: Top-level keys that cannot change a result, and so may differ when a run resumes.
-INCIDENTAL = ("out", "workers", "quick")
+#: Top-level keys that cannot change a fit, and so may differ when a run resumes.
+INCIDENTAL = ("out", "workers", "quick", "figures", "findings")
 
 
 def launch(
@@ -133,10 +133,9 @@ class Run:
                 )
         elif self._contents():
             raise ValueError(f"{self.folder} is not empty, and holds no run. Choose another --out")
-        else:
-            with replacing(file) as draft:
-                text = yaml.safe_dump(dict(self.resolved), sort_keys=False, allow_unicode=True)
-                draft.write_text(text, encoding="utf-8")
+        with replacing(file) as draft:
+            text = yaml.safe_dump(dict(self.resolved), sort_keys=False, allow_unicode=True)
+            draft.write_text(text, encoding="utf-8")
 
     def _release_if_empty(self) -> None:
         """A config that failed before any result must not bar its corrected version."""

@@ -23,6 +23,7 @@ class Study(Replicated):
 
     `grid` lists values for the setting's arguments, and each entry of `also` adds the cells of the
     grid with some axes replaced. The axes in `shared` change only y, and are fitted to one X.
+    By default, `batch` is as many repeats as suit the device's memory.
     """
 
     setting: type[Setting]
