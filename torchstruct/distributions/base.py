@@ -78,15 +78,32 @@ class Law(Part, TorchDistribution):
 
 def moved(value: T, device: Device, dtype: torch.dtype | None) -> T:
     """A copy of a part or of any torch distribution, with the tensors inside it converted."""
-    if isinstance(value, Tensor):
-        return value.to(device, dtype if value.is_floating_point() else None)  # type: ignore[return-value]
-    if isinstance(value, list):
-        return [moved(entry, device, dtype) for entry in value]  # type: ignore[return-value]
-    if isinstance(value, Part | Distribution | Transform):
-        result = copy.copy(value)
-        vars(result).update({k: moved(v, device, dtype) for k, v in vars(result).items()})
-        return result
-    return value
+    copies: dict[int, Any] = {}  # A transform and its inverse refer to each other.
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return item.to(device, dtype if item.is_floating_point() else None)
+        if isinstance(item, list):
+            return [convert(entry) for entry in item]
+        if not isinstance(item, Part | Distribution | Transform):
+            return item
+        if id(item) not in copies:
+            copies[id(item)] = result = copy.copy(item)
+            vars(result).update({name: convert(inner) for name, inner in vars(result).items()})
+        return copies[id(item)]
+
+    return convert(value)
+
+
+def like_of(law: Distribution) -> Tensor:
+    """A zero with the type and device of the distribution's parameters."""
+    pending = list(vars(law).values())
+    for value in pending:
+        if isinstance(value, Tensor) and value.is_floating_point():
+            return value.new_zeros(())
+        if isinstance(value, Distribution):
+            pending.extend(vars(value).values())
+    return number(0.0)
 
 
 def number(value: float) -> Tensor:
@@ -98,7 +115,8 @@ def finite(value: Any, name: str) -> Tensor:
     """Finite numbers as a tensor: in float64, unless they already are a float tensor."""
     tensor = as_tensor(value, name)
     tensor = tensor if tensor.is_floating_point() else tensor.double()
-    require(tensor.isfinite(), tensor, name, "finite")
+    if not tensor.sum().isfinite():  # Unlike the test of each entry, this copies nothing.
+        require(tensor.isfinite(), tensor, name, "finite")
     return tensor
 
 

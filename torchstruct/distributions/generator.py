@@ -13,6 +13,9 @@ from torchstruct.distributions.base import Device, Part, between, count, finite,
 from torchstruct.distributions.responses import Response
 from torchstruct.distributions.scalars import quantile
 from torchstruct.distributions.seeding import Seeded
+from torchstruct.numerics.tensors import is_sparse
+
+Place = tuple[torch.device, torch.dtype]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +81,9 @@ class Generator(Part):
         X, `coef` and y each have their own stream of the seed, so a change to one part leaves the
         others' random numbers as they were.
         """
-        with pyro.poutine.block(), Seeded(seed, _place(X, coef, device, dtype)[0]):
-            return self(n, batch, X=X, coef=coef, device=device, dtype=dtype)
+        X, coef, place = self._given(X, coef, device, dtype)
+        with pyro.poutine.block(), Seeded(seed, place[0]):
+            return self._program(n, batch, X, coef, place)
 
     def __call__(
         self,
@@ -92,9 +96,22 @@ class Generator(Part):
         dtype: torch.dtype | None = None,
     ) -> Data:
         """The Pyro program. Each batch axis is a plate, and sites have the shapes of the data."""
-        place = _place(X, coef, device, dtype)
-        X = None if X is None else self._vectors(X, "X").to(*place)
-        coef = moved(self.coef if coef is None else self._vectors(coef, "coef"), *place)
+        return self._program(n, batch, *self._given(X, coef, device, dtype))
+
+    def _given(
+        self, X: Any, coef: Any, device: Device, dtype: torch.dtype | None
+    ) -> tuple[Tensor | None, Tensor | Distribution, Place]:
+        """The checked X, if any, and `coef` or its distribution, on the device and in the type."""
+        if is_sparse(X):
+            raise TypeError("a generator takes a dense X, but this one is sparse")
+        X = None if X is None else self._vectors(X, "X")
+        coef = None if coef is None else self._vectors(coef, "coef")
+        place = _place(coef if X is None else X, device, dtype)
+        return moved(X, *place), moved(self.coef if coef is None else coef, *place), place
+
+    def _program(
+        self, n: int | None, batch: Any, X: Tensor | None, coef: Any, place: Place
+    ) -> Data:
         n = _rows(n, X)
         with pyro.plate_stack("batch", _batch_shape(batch, X, coef)):
             if X is None:
@@ -124,17 +141,14 @@ def _length(law: Distribution, name: str, example: str) -> int:
     return law.event_shape[0]
 
 
-def _place(
-    X: Any, coef: Any, device: Device, dtype: torch.dtype | None
-) -> tuple[torch.device, torch.dtype]:
-    given = next((value for value in (X, coef) if isinstance(value, Tensor)), None)
+def _place(given: Tensor | None, device: Device, dtype: torch.dtype | None) -> Place:
     if dtype is None:
         dtype = (
             torch.float32 if given is not None and given.dtype == torch.float32 else torch.float64
         )
     if dtype not in (torch.float32, torch.float64):
         raise TypeError(f"dtype must be torch.float32 or torch.float64, but is {dtype!r}")
-    return torch.device(device or ("cpu" if given is None else given.device)), dtype
+    return torch.device(device if device is not None else getattr(given, "device", "cpu")), dtype
 
 
 def _rows(n: int | None, X: Tensor | None) -> int:

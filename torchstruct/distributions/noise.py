@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from torchstruct.distributions.base import Law, between, number, of_numbers, positive
+from torchstruct.distributions.base import Law, between, like_of, number, of_numbers, positive
 from torchstruct.distributions.scalars import (
     Affine,
     ParetoDifference,
@@ -100,7 +100,7 @@ class ShiftedNoise(Affine):
 
     def __init__(self, noise: Distribution, tau: float) -> None:
         self.noise, self.tau = of_numbers(noise), between(tau, "tau", 0, 1)
-        like = _like_draws(noise)
+        like = like_of(noise)
         super().__init__(noise, -quantile(noise, like + self.tau), like + 1)
 
 
@@ -116,7 +116,7 @@ class ContaminatedNoise(Law):
     def __init__(self, noise: Distribution, share: float, factor: float) -> None:
         self.noise, self.share = of_numbers(noise), between(share, "share", 0, 1, closed=True)
         self.factor = between(factor, "factor", 0, math.inf)
-        super().__init__(noise.batch_shape, like=_like_draws(noise))
+        super().__init__(noise.batch_shape, like=like_of(noise))
 
     @property
     def mean(self) -> Tensor:
@@ -157,9 +157,3 @@ def _log_density_anywhere(law: Any, value: Tensor) -> Tensor:
         inside, torch.distributions.transform_to(law.support)(torch.zeros_like(value))
     )
     return law.log_prob(safe).where(inside, -math.inf)
-
-
-def _like_draws(law: Distribution) -> Tensor:
-    """A zero with the type and device of the law's draws."""
-    with torch.random.fork_rng(devices=[]):  # An empty draw leaves a GPU's generator alone.
-        return law.sample((0,)).new_zeros(())
