@@ -66,7 +66,7 @@ class Law(Part, TorchDistribution):
         return self._batched(self._log_density(value))
 
     def _batched(self, values: Tensor) -> Tensor:
-        return values.expand(torch.broadcast_shapes(values.shape, self.batch_shape))
+        return torch.broadcast_tensors(values, self.like.expand(self.batch_shape))[0]
 
     def _draw(self, shape: torch.Size) -> Tensor:
         """A new tensor of independent draws. `shape` ends with the batch and event shapes."""

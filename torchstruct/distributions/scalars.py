@@ -100,7 +100,7 @@ def draws(law: Distribution, shape: torch.Size) -> Tensor:
 
 
 class ParetoDifference(Law):
-    """(ξ₁ − ξ₂) / √(2 var ξ), for independent ξ with P(ξ > t) = (1 + t)^−shape."""
+    """(ξ₁ − ξ₂) / √(2 var ξ), for independent ξ with P(ξ > t) = (1 + t)^−tail."""
 
     support = constraints.real
     has_rsample = True
@@ -130,7 +130,7 @@ class ParetoDifference(Law):
         return self._log_mean_power(value, self.tail + 1) + math.log(self.tail * self.deviation)
 
     def _log_mean_power(self, value: Tensor, power: float) -> Tensor:
-        """log E (1 + ξ + |ξ₁ − ξ₂|)^−power, by the tanh-sinh rule over the quantiles of ξ."""
+        """log E (1 + ξ + √(2 var ξ) |value|)^−power, by tanh-sinh quadrature over ξ."""
         steps = torch.arange(-26, 27, dtype=self.like.dtype, device=self.like.device) / 8
         logits, log_sigmoid = math.pi * steps.sinh(), torch.nn.functional.logsigmoid
         log_weights = (steps.cosh().log() + log_sigmoid(logits) + log_sigmoid(-logits)).log_softmax(

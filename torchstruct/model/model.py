@@ -1,9 +1,11 @@
 """A loss composed with a penalty or a constraint."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from torchstruct.design import linear_combination
 from torchstruct.losses import Loss
@@ -19,6 +21,9 @@ from torchstruct.norms import Ball, Norm
 from torchstruct.norms.arguments import as_level
 from torchstruct.numerics.tensors import as_tensor, inner
 from torchstruct.solvers.problem import Term
+
+if TYPE_CHECKING:
+    from torchstruct.model.program import Program
 
 _RULES: dict[str, CrossValidation | Pivotal] = {"cv": CrossValidation(), "pivotal": Pivotal()}
 
@@ -216,3 +221,38 @@ class Model(nn.Module):
                 gauge(exact / unflattened(units)) for gauge in gauges
             )
         return value.to(data.dtype)
+
+    def as_pyro(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        noise_scale: float | Distribution | None = None,
+        strength: Distribution | None = None,
+        likelihood: Callable[[Tensor], Distribution] | None = None,
+    ) -> "Program":
+        """The Pyro program of density ∝ exp(−n × objective / φ), for X (n, p) and y (n,).
+
+        φ is the noise scale for `Check`, 1 for `Logistic`, and otherwise its square. At a fixed
+        `noise_scale` the mode is the point fit. By default the noise scale has a prior, and then so
+        has the strength, if the penalty has no factor and there is no `tune`. `strength` sets that
+        prior. For your own loss, `likelihood` maps predictions to y's distribution.
+
+        >>> from pyro.infer import Predictive
+        >>> X, y = torch.eye(3), torch.tensor([1.0, 2.0, 6.0])
+        >>> program = Model(Squared(), penalty=0.1 * L1()).as_pyro(X, y, noise_scale=0.5)
+        >>> Predictive(program, num_samples=10)(X[:2])["y"].shape
+        torch.Size([10, 2])
+        """
+        from torchstruct.model import program, translation  # Pyro takes long to load.
+
+        terms = self._terms()
+        translation.check_translatable(self.loss, terms, strength, self.penalty is not None)
+        objective, data = self._pose(terms, torch.Size(), X, y, sample_weight)
+        unstated = terms[0].level is None and self.tune is None
+        request = translation.Request(noise_scale, strength, likelihood, unstated)
+        with torch.no_grad():
+            rows = program.Rows.of(as_matrix(X).detach(), y, sample_weight)
+            fit = self.fit(X, y, sample_weight)
+            return translation.translate(objective, data.detach(), rows, fit, request)
