@@ -15,7 +15,7 @@ Order = Literal["C", "F"]  # by rows or by columns, so CSR or CSC for a sparse m
 def arrange(X: Design, order: Order) -> Design:
     if sparse.issparse(X):
         return X.tocsr() if order == "C" else X.tocsc()
-    return np.asarray(X, order=order)
+    return np.ascontiguousarray(X) if order == "C" else X.swapaxes(-1, -2).copy().swapaxes(-1, -2)
 
 
 def nbytes(X: Design) -> int:
@@ -31,6 +31,6 @@ def write(array: Design, file: Path) -> None:
         array.tofile(file)
 
 
-def read_design(file: Path, rows: int) -> Design:
+def read_design(file: Path, rows: tuple[int, ...]) -> Design:
     archive = file.with_suffix(".npz")
-    return sparse.load_npz(archive) if archive.exists() else np.fromfile(file).reshape(rows, -1)
+    return sparse.load_npz(archive) if archive.exists() else np.fromfile(file).reshape(*rows, -1)

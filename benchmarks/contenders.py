@@ -12,8 +12,10 @@ from .families import (
     HUBER,
     K_SUPPORT,
     LASSO,
+    LASSOS,
     LOGISTIC,
     MEDIAN,
+    MEDIANS,
     NUCLEAR,
     SLOPE,
     SPARSE,
@@ -93,7 +95,7 @@ def sklearn_descent(gram: bool) -> Method:
 
 def sklearn_median(solver: str) -> Method:
     solve = partial(scikit_learn.quantile, solver=solver)
-    return Method("scikit-learn", solver, (MEDIAN,), solve, (1e-3, 1e-5, 1e-7))
+    return Method("scikit-learn", solver, (MEDIAN, MEDIANS), solve, (1e-3, 1e-5, 1e-7))
 
 
 def skglm_method(
@@ -123,6 +125,14 @@ PEERS = [
     *adelie_methods(threads=2),
     *adelie_methods(threads=1),
     sklearn_descent(gram=False),
+    Method(
+        "scikit-learn",
+        "lasso_path",
+        (LASSOS,),
+        partial(scikit_learn.descent, gram=False),
+        decades(3, 10),
+    ),
+    Method("scikit-learn", "Lasso", (LASSOS,), scikit_learn.estimator, decades(3, 10)),
     Method("celer", "", (LASSO, GROUP_LASSO, SPARSE), celer.solve, decades(3, 10)),
     # On larger X it is far slower than adelie, and not worth its 15 s of compiling.
     skglm_method("GroupBCD", GROUP_LASSO, suits=lambda n, p: n * p <= 100_000),
@@ -131,11 +141,11 @@ PEERS = [
     sortedl1_method("none"),
     sortedl1_method("strong"),
     # quantreg refuses a tolerance above the quantile, so its ladder cannot start at 1.
-    Method("quantreg", "pfn", (MEDIAN,), None, decades(1, 6), tall),
+    Method("quantreg", "pfn", (MEDIAN, MEDIANS), None, decades(1, 6), tall),
     sklearn_median("highs-ds"),
-    Method("quantreg", "lasso", (MEDIAN,), None, decades(1, 6)),
-    Method("quantreg", "fn", (MEDIAN,), None, decades(1, 6)),
-    Method("quantreg", "br", (MEDIAN,), None),
+    Method("quantreg", "lasso", (MEDIAN, MEDIANS), None, decades(1, 6)),
+    Method("quantreg", "fn", (MEDIAN, MEDIANS), None, decades(1, 6)),
+    Method("quantreg", "br", (MEDIAN, MEDIANS), None),
     sklearn_median("highs-ipm"),
     cvxpy_method("CLARABEL", decades(7, 8), MEDIAN, GROUP_MEDIAN),
     cvxpy_method("SCS", decades(6, 8), MEDIAN, GROUP_MEDIAN),

@@ -1,7 +1,7 @@
 """The kinds of problem, and the target for each. A new one is a row here and its jobs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from numpy.random import Generator
@@ -26,6 +26,7 @@ class Family:
     target: float | None = None  # the speed-up wanted over the fastest peer, as a geometric mean
     peak_target: float | None = None  # bytes that the product's whole process must stay under
     patience: float = PATIENCE  # seconds before a solve is cut off
+    members: int = 1  # data sets that the product fits as one batch, and a peer in a loop
 
 
 LASSO = Family(
@@ -33,6 +34,10 @@ LASSO = Family(
 )
 MEDIAN = Family(
     "l1 median", Median(), L1, pivotal, partial(signs, groups=10), heavy_tailed, target=10
+)
+MEDIANS = replace(MEDIAN, name="100 medians", members=100)
+LASSOS = Family(
+    "100 lassos", Squared(), L1, Fixed(0.35), partial(signs, groups=10), target=1, members=100
 )
 GROUP_MEDIAN = Family(
     "group median",

@@ -13,8 +13,10 @@ from .families import (
     HUBER,
     K_SUPPORT,
     LASSO,
+    LASSOS,
     LOGISTIC,
     MEDIAN,
+    MEDIANS,
     NUCLEAR,
     SLOPE,
     SPARSE,
@@ -39,6 +41,10 @@ class Synthetic:
 
     def build(self, seed: int, data: Path) -> Problem:
         rng = np.random.default_rng([seed, self.n, self.p])
+        members = [self._draw(rng) for _ in range(self.family.members)]
+        return members[0] if len(members) == 1 else Problem.stack(members)
+
+    def _draw(self, rng: np.random.Generator) -> Problem:
         if self.entries:
             X = sparse_design(rng, self.n, self.p, self.entries)
         else:
@@ -83,6 +89,8 @@ JOBS: list[Job] = [
     Synthetic(MEDIAN, 100_000, 50),
     Real(MEDIAN, "riboflavin.csv.gz"),
     Real(MEDIAN, "eyedata.csv"),
+    Synthetic(MEDIANS, 200, 500),
+    Synthetic(LASSOS, 200, 500),
     Synthetic(GROUP_MEDIAN, 500, 5000),
     Synthetic(GROUP_LASSO, 500, 5000, correlation=0.5),
     *(

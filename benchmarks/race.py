@@ -131,7 +131,7 @@ def race(job: str, problem: Problem, peers: list[Method]) -> Result:
         folder = Path(name)
         problem.save(folder)
         for method in [PRODUCT, *peers]:
-            if problem.family in method.families and method.suits(*problem.X.shape):
+            if problem.family in method.families and method.suits(*problem.X.shape[-2:]):
                 climb(method, problem, folder, result)
         if result.entries[0].trials:
             try:

@@ -20,9 +20,9 @@ from typing import Any
 
 import numpy as np
 
-from .contenders import find
+from .contenders import PRODUCT, find
 from .problem import Problem
-from .solvers.common import Solution
+from .solvers.common import Solution, looped
 
 MODULES = {"scikit-learn": "sklearn.linear_model"}  # where the package's name is not enough
 DISTRIBUTIONS = {"torchstruct": "torchstruct-stats"}
@@ -42,7 +42,7 @@ def timed(solve: Callable[..., Solution], problem: Problem, tol: Any, out: Path)
     coef = coef.toarray() if hasattr(coef, "toarray") else np.asarray(coef)
     rows = np.column_stack([np.asarray(intercept).reshape(-1), np.atleast_2d(coef)])
     # A path that stopped early must fail here, where it cannot end the whole run.
-    rows.reshape(len(problem.strengths), 1 + problem.X.shape[1]).tofile(out)
+    rows.reshape(len(problem.strengths), 1 + problem.X.shape[-1]).tofile(out)
     return {"seconds": seconds, "converged": converged}
 
 
@@ -73,14 +73,15 @@ def main(folder: str, family_name: str, method_name: str) -> None:
         return
     importlib.import_module(module)
     problem = Problem.load(family, Path(folder)).arranged(method.order)
+    solve = looped(method.solve) if family.members > 1 and method is not PRODUCT else method.solve
     if method.compiles:  # before the greeting, so that compiling cannot get it cut off
-        method.solve(problem.corner().arranged(method.order), method.tolerances[-1])
+        solve(problem.corner().arranged(method.order), method.tolerances[-1])
     print(json.dumps({"version": version(method.contender)}), file=replies)
     for request in map(json.loads, sys.stdin):
         if request == "memory":
-            reply = memory(method.solve, problem)
+            reply = memory(solve, problem)
         else:
-            reply = timed(method.solve, problem, request, Path(folder) / "solution")
+            reply = timed(solve, problem, request, Path(folder) / "solution")
         print(json.dumps(reply), file=replies)
 
 

@@ -1,5 +1,6 @@
 """What the contenders' calls share."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,16 @@ class Solution(NamedTuple):
     intercept: Any  # (k,) or a scalar
     coef: Any  # (k, p) or (p,), in the contender's own array type
     converged: bool = True  # peers are judged on their objective alone
+
+
+def looped(solve: Callable[..., Solution]) -> Callable[..., Solution]:
+    """A peer's solver for each member of a batch in turn."""
+
+    def each(problem: Problem, tol: Any) -> Solution:
+        intercepts, coefs, _ = zip(*(solve(one, tol) for one in problem.members()), strict=True)
+        return Solution(np.hstack(intercepts), np.vstack(coefs))
+
+    return each
 
 
 def group_size(problem: Problem) -> int:

@@ -44,9 +44,9 @@ def solve(problem: Problem, tol: None) -> Solution:
     import torchstruct as ts
 
     X, y, strengths = problem.X, problem.y, problem.strengths
-    loss, norm = own_loss(problem.family.loss), own_norm(problem.family.norm, X.shape[1])
-    if len(strengths) > 1:
+    loss, norm = own_loss(problem.family.loss), own_norm(problem.family.norm, X.shape[-1])
+    if len(strengths) > 1 and X.ndim == 2:
         path = ts.Model(loss, penalty=norm).path(X, y, strengths=strengths)
         return Solution(path.intercept, path.coef, bool(path.converged.all()))
-    fit = ts.Model(loss, penalty=strengths.item() * norm).fit(X, y)
-    return Solution(fit.intercept, fit.coef, bool(fit.converged))
+    fit = ts.Model(loss, penalty=strengths.squeeze() * norm).fit(X, y)
+    return Solution(fit.intercept, fit.coef, bool(fit.converged.all()))

@@ -16,6 +16,13 @@ def descent(problem: Problem, tol: float, gram: bool) -> Solution:
     return data.solution(path[1].T)
 
 
+def estimator(problem: Problem, tol: float) -> Solution:
+    from sklearn.linear_model import Lasso
+
+    model = Lasso(problem.strengths[0], tol=tol, max_iter=100_000).fit(problem.X, problem.y)
+    return Solution(model.intercept_, model.coef_)
+
+
 def lars(problem: Problem, tol: None, gram: bool) -> Solution:
     from scipy.interpolate import interp1d
     from sklearn.linear_model import lars_path, lars_path_gram

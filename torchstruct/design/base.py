@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.numerics.tensors import inner, to_host
+from torchstruct.numerics.tensors import Members, inner, to_host
 
 _BLOCK_ENTRIES = 2**18
 _GRAM_BLOCK_ENTRIES = 2**19
@@ -67,8 +67,19 @@ class Design(ABC):
         """The design of these columns of X, and the intercept's."""
 
     @abstractmethod
-    def member(self, index: int) -> "Design":
-        """The design of one member of the batch."""
+    def member(self, index: Members) -> "Design":
+        """The design of one member of the batch, or of several."""
+
+    def each_on(self, columns: Tensor) -> "Design":
+        """Each member's design on its own columns (batch, 1, m) of A, the intercept's last."""
+        union, places = columns.unique(return_inverse=True)
+        return self._picked(picked(self.dense(union), places), columns)
+
+    def _picked(self, matrix: Tensor, columns: Tensor) -> "Design":
+        from torchstruct.design.explicit import ExplicitDesign  # It is itself a Design.
+
+        sizes = picked(self.sizes, columns)
+        return ExplicitDesign(matrix, self.weights, sizes, sizes)
 
     def host_columns(self) -> Columns:
         """The columns of a design with one member."""
@@ -122,6 +133,12 @@ def product(vectors: Tensor, matrix: Tensor) -> Tensor:
     if vectors.shape[0] == matrix.shape[0]:
         return torch.bmm(vectors, matrix)
     return vectors @ matrix.squeeze(0)
+
+
+def picked(matrix: Tensor, columns: Tensor) -> Tensor:
+    """Each member's own `columns` (batch, 1, m) of a matrix that it has or shares."""
+    batch, rows = len(columns), matrix.shape[1]
+    return matrix.expand(batch, -1, -1).gather(-1, columns.expand(-1, rows, -1))
 
 
 def with_intercept(columns: Tensor, width: int) -> Tensor:

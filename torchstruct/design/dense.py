@@ -1,5 +1,6 @@
 """A dense X of any type, read in place."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torchstruct.design.base import Design, product, row_blocks
+from torchstruct.design.base import Design, picked, product, row_blocks
 from torchstruct.design.implicit import (
     LARGE_OFFSET,
     SMALL_ENTRIES,
@@ -16,6 +17,8 @@ from torchstruct.design.implicit import (
     Scaling,
 )
 from torchstruct.numerics.tensors import TINY
+
+_CPU_BLOCK, _GPU_BLOCK = 2**18, 2**24
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,6 +75,14 @@ class DenseDesign(ImplicitDesign):
             self, X=self.X.gather(-1, columns.expand(*self.X.shape[:2], -1)), shift=shift
         )
 
+    def each_on(self, columns: Tensor) -> Design:
+        stored = columns.clamp_max(self.width - 2)
+        matrix = picked(self.X, stored).double()
+        for offset in filter(torch.is_tensor, (self.shift, self.centre)):
+            matrix -= picked(offset, stored)
+        matrix[..., -1] = 1
+        return self._picked(matrix.mul_(picked(self.multiplier, columns)), columns)
+
     def restrict(self, columns: Tensor) -> Design:
         return self._gathered(columns)._written_out(SMALL_ENTRIES)
 
@@ -83,18 +94,20 @@ def moments(X: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """
     batch, (_, n, p) = max(len(X), len(weights)), X.shape
     heaviest = weights.argmax(-1, keepdim=True).expand(batch, 1, p)
-    origin = X.expand(batch, n, p).gather(1, heaviest).double()
+    X, weights = X.expand(batch, n, p), weights.expand(batch, 1, n)
+    origin = X.gather(1, heaviest).double()
     first, second = torch.zeros_like(origin), torch.zeros_like(origin)
-    blocks = list(row_blocks(n, batch * p if X.is_cpu else p // 64))
-    buffer, weights = (
-        origin.new_empty(batch, min(n, blocks[0].stop), p),
-        weights.expand(batch, 1, n),
-    )
-    for rows in blocks:
-        block = X[:, rows] if X.is_floating_point() else X[:, rows].double()
-        block = torch.sub(block, origin, out=buffer[:, : block.shape[1]])
-        first.baddbmm_(weights[..., rows], block)
-        second.baddbmm_(weights[..., rows], block.square_())
+    entries = _CPU_BLOCK if X.is_cpu else _GPU_BLOCK
+    height = min(n, max(1, entries // p))
+    length = min(batch, max(1, entries // (height * p)))
+    buffer = origin.new_empty(length, height, p)
+    for member, row in itertools.product(range(0, batch, length), range(0, n, height)):
+        members, rows = slice(member, member + length), slice(row, row + height)
+        block, shares = X[members, rows], weights[members, :, rows]
+        block = block if X.is_floating_point() else block.double()
+        block = torch.sub(block, origin[members], out=buffer[: len(block), : block.shape[1]])
+        first[members].baddbmm_(shares, block)
+        second[members].baddbmm_(shares, block.square_())
     if ((second < TINY) & (first != 0)).any():
         raise ValueError("a column of X varies by less than 1e-150, which underflows; rescale it")
     return origin + first, (second - first.square()).clamp_min(0).sqrt()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchstruct.design.base import Design, product, with_intercept
-from torchstruct.numerics.tensors import member
+from torchstruct.numerics.tensors import Members, member
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,5 +35,5 @@ class ExplicitDesign(Design):
         sizes, magnitudes = self.sizes[..., index], self.magnitudes[..., index]
         return ExplicitDesign(self.dense(index), self.weights, sizes, magnitudes)
 
-    def member(self, index: int) -> Design:
+    def member(self, index: Members) -> Design:
         return ExplicitDesign(*(member(part, index) for part in vars(self).values()))

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from torchstruct.design.base import Design, with_intercept
 from torchstruct.design.explicit import ExplicitDesign
-from torchstruct.numerics.tensors import inner, member
+from torchstruct.numerics.tensors import Members, inner, member
 
 # X is written out below the first size, to save calls, and a working set below the second.
 TINY_ENTRIES, SMALL_ENTRIES = 2**17, 2**21
@@ -99,7 +99,7 @@ class ImplicitDesign(Design):
         out[..., X.shape[2] :] = 1
         return out.mul_(design.multiplier[..., : out.shape[2]])
 
-    def member(self, index: int) -> Design:
+    def member(self, index: Members) -> Design:
         batched = {name: part for name, part in vars(self).items() if isinstance(part, Tensor)}
         return replace(self, **{name: member(part, index) for name, part in batched.items()})
 

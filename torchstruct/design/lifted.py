@@ -13,7 +13,7 @@ from torchstruct.design.explicit import ExplicitDesign
 from torchstruct.design.sparse import SparseDesign
 from torchstruct.numerics.probes import random_signs
 from torchstruct.numerics.quantiles import typical_column
-from torchstruct.numerics.tensors import member
+from torchstruct.numerics.tensors import Members, member
 
 _WRITTEN_ENTRIES = 2**23
 _BLOCK_ENTRIES, _SPARSE_BLOCK_ENTRIES = 2**17, 2**21
@@ -110,7 +110,7 @@ class LiftedDesign(Design):
         index = with_intercept(columns, self.width)
         return _written_out(self.dense(index), self.weights, self.magnitudes[..., index])
 
-    def member(self, index: int) -> Design:
+    def member(self, index: Members) -> Design:
         names = ("tie_scales", "alive", "weights", "sizes", "magnitudes")
         parts = (member(getattr(self, name), index) for name in names)
         return LiftedDesign(self.inner.member(index), self.latent, *parts)

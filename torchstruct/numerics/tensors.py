@@ -11,6 +11,9 @@ from torch import Tensor
 EPSILON = torch.finfo(torch.float64).eps
 TINY = 1e-300
 
+#: One member of a batch, or several.
+Members = int | slice | Tensor
+
 
 def is_sparse(value: Any) -> bool:
     """Whether this is a sparse tensor, or a SciPy sparse matrix or array."""
@@ -120,6 +123,8 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1, True)
 
 
-def member(tensor: Tensor, index: int) -> Tensor:
-    """One member of a batch, keeping the axis. A batch axis of length 1 is shared by all."""
-    return tensor if len(tensor) == 1 else tensor[index : index + 1]
+def member(tensor: Tensor, index: Members) -> Tensor:
+    """Those members of a batch, keeping the axis. A batch axis of length 1 is shared by all."""
+    if tensor.shape[0] == 1:
+        return tensor
+    return tensor[index : index + 1] if isinstance(index, int) else tensor[index]

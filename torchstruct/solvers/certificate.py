@@ -33,6 +33,9 @@ class Solution(NamedTuple):
     def at(self, levels: slice) -> "Solution":
         return Solution(*(field[:, levels] for field in self))
 
+    def member(self, index: Tensor) -> "Solution":
+        return Solution(*(field[index] for field in self))
+
     def where(self, keep: Tensor, other: "Solution") -> "Solution":
         """This solution for the members and levels to `keep`, and the other elsewhere."""
         return Solution(*(a.where(keep, b) for a, b in zip(self, other, strict=True)))

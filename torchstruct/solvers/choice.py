@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchstruct.losses.base import Loss
+from torchstruct.solvers.abreast import abreast, like_units
 from torchstruct.solvers.admm import admm
+from torchstruct.solvers.certificate import Solution
 from torchstruct.solvers.compression import compress
 from torchstruct.solvers.descent import descent_plan
 from torchstruct.solvers.fista import fista, fista_then_newton
@@ -99,6 +101,22 @@ def solve_point(problem: Problem, control: Control, start: Point | None = None) 
 
 
 def _solve_batch(
+    problem: Problem, plan: Plan, control: Control, start: Point | None
+) -> Iterator[Block]:
+    if (units := like_units(problem)) is None:
+        return _solve_apart(problem, plan, control, start)
+
+    def rest(some: Problem, start: Point) -> Solution:
+        block = next(_solve_apart(some, plan, control.silent(), start))
+        return block.solution._replace(coef=block.point(some.design.width).coef)
+
+    solution = abreast(problem, units, plan, control.silent(), start or problem.origin(), rest)
+    if control.report is not None:
+        control.report(solution)
+    return iter([Block(problem.levels, None, solution)])
+
+
+def _solve_apart(
     problem: Problem, plan: Plan, control: Control, start: Point | None
 ) -> Iterator[Block]:
     """One working set for all members would be their union, which only a GPU can afford."""

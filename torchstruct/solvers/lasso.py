@@ -1,8 +1,10 @@
 """The exact engine for a quadratic loss with a separable norm."""
 
+from itertools import cycle
+
 import numpy as np
 
-from torchstruct.numerics.tensors import from_host, member, to_host
+from torchstruct.numerics.tensors import from_host, to_host
 from torchstruct.solvers.loop import Control
 from torchstruct.solvers.problem import Point, Problem
 
@@ -12,20 +14,19 @@ def lasso(problem: Problem, start: Point, control: Control) -> Point:
     from torchstruct.solvers.lasso_kernel import solve_levels
 
     design, weights = problem.design, to_host(problem.column_weights())
-    gram, sums = design.gram().cpu(), design.correlate(problem.target).cpu()
-    levels, spread, first = problem.levels.cpu(), problem.spread.cpu(), start.coef.cpu()
-    coef = np.zeros((problem.batch, levels.shape[1], design.width))
-    for index, out in enumerate(coef):
-        inputs = (to_host(member(part, index)[0, 0]) for part in (gram, sums, first))
-        solve_levels(
-            *inputs,
-            weights,
-            to_host(levels[index, :, 0]),
-            problem.constrained,
-            float(member(spread, index)),
-            min(design.rows, design.width),
-            out,
-        )
+    gram, sums = design.gram(), design.correlate(problem.target)
+    parts = (
+        gram[:, 0],
+        sums[:, 0],
+        start.coef[:, 0],
+        problem.levels[..., 0],
+        problem.spread[:, 0, 0],
+    )
+    members = (cycle(to_host(part)) for part in parts)  # An axis of length 1 is shared.
+    coef = np.zeros((problem.batch, problem.levels.shape[1], design.width))
+    most = min(design.rows, design.width)
+    for out, *inputs, levels, spread in zip(coef, *members, strict=False):
+        solve_levels(*inputs, weights, levels, problem.constrained, spread, most, out)
     solved = from_host(coef, problem.target)
     residual = design.predict(solved) - problem.target
     # With an intercept, any mean is rounding, which the certificate would have to project out.

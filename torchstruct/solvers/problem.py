@@ -15,7 +15,7 @@ from torchstruct.norms.base import Norm
 from torchstruct.norms.lifting import Lifting
 from torchstruct.norms.profile import Profile
 from torchstruct.numerics.quantiles import robust_deviation, typical_size, weighted_quantile
-from torchstruct.numerics.tensors import member
+from torchstruct.numerics.tensors import Members, member
 from torchstruct.solvers.ties import Tied
 
 # Residuals of a robust loss count in the gap's scale up to this many typical sizes.
@@ -32,7 +32,7 @@ class Point(NamedTuple):
     def at(self, levels: slice) -> "Point":
         return Point(self.coef[:, levels], self.dual[:, levels])
 
-    def member(self, index: int) -> "Point":
+    def member(self, index: Members) -> "Point":
         return Point(member(self.coef, index), member(self.dual, index))
 
 
@@ -50,7 +50,7 @@ class Term(NamedTuple):
     constrained: bool
     levels: Tensor
 
-    def member(self, index: int) -> "Term":
+    def member(self, index: Members) -> "Term":
         return self._replace(levels=member(self.levels, index))
 
 
@@ -150,7 +150,7 @@ class Problem:
             return self
         return replace(self, design=self.design.restrict(columns), norm=self.norm.restrict(columns))
 
-    def member(self, index: int) -> "Problem":
+    def member(self, index: Members) -> "Problem":
         if self.batch == 1:
             return self
         names = ("target", "levels", "constant", "spread", "null_size")

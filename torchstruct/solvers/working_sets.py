@@ -51,6 +51,10 @@ class Plan:
     def exact(self) -> bool:
         return self.fallback is not None and self.patience is None
 
+    def enough(self, tol: float) -> float:
+        """A gap that needs no further column. An exact answer leaves out none that would gain."""
+        return 1e-5 * tol if self.exact else tol
+
     def left_to_fallback(self, control: Control) -> Control | None:
         """The fallback's limits, or None if the engine may have used up `max_iter`."""
         if self.patience is None or control.max_iter is None:
@@ -177,9 +181,7 @@ class _Search:
                 second = certify(part, point, problem, self.columns)
                 solution = second.where(second.gap < solution.gap, solution)
                 complete = self._is_complete(part, solution)
-            # An exact answer leaves out no column, however little it would gain.
-            enough = 1e-5 * tol if self.plan.exact else tol
-            settled = (complete & (aim == tol)) | (solution.gap <= enough)
+            settled = (complete & (aim == tol)) | (solution.gap <= self.plan.enough(tol))
             if fallback is not None:  # Later levels may yet need it.
                 settled[:, 1:] &= solution.gap[:, 1:] <= tol
             yield Iterate(solution, settled)
@@ -194,10 +196,12 @@ class _Search:
         return self.screen.choose(problem, support, None if prune else self.columns)
 
     def _is_complete(self, part: Problem, solution: Solution) -> Tensor:
-        """Whether no column outside the working set wants to enter."""
         if self.columns is None:
             return torch.ones_like(solution.gap, dtype=torch.bool)
-        inside = part.norm.dual(solution.correlations[..., self.columns])[..., None]
-        if not part.constrained:
-            inside = torch.maximum(inside, part.levels)
-        return solution.pull <= inside * (1 + 1e-14)
+        return is_complete(part, solution, part.norm.dual(solution.correlations[..., self.columns]))
+
+
+def is_complete(problem: Problem, solution: Solution, inside: Tensor) -> Tensor:
+    """Whether no column outside a working set wants to enter, given the pull `inside` it."""
+    inside = inside[..., None] if problem.constrained else inside[..., None].maximum(problem.levels)
+    return solution.pull <= inside * (1 + 1e-14)
