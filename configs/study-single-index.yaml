@@ -15,6 +15,7 @@ figures:
     y: error
     panels: [link]
     lines: estimator
+    log: y
     labels: {n: sample size n, error: error of the direction}
   figure-5.2: {<<: *figure, title: "Gaussian design, Cauchy noise", where: {data: [Cauchy]}}
   figure-5.3: {<<: *figure, title: "Gaussian design, 5% outliers", where: {data: [outliers]}}
@@ -25,6 +26,7 @@ findings:
     <<: *ranking
     where: {estimator: [least squares, truncated, unweighted SIR, weighted SIR, rank]}
   slope: {report: slope, x: n, y: error, by: [data, link, estimator]}
+  zero-fits: {report: ends, x: n, y: zero, by: [data, link, estimator]}
 quick:
   sizes: [150, 400]
   grid: {data: [Gaussian, Cauchy, outliers, Pareto], p: [50]}

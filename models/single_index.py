@@ -44,4 +44,4 @@ class SingleIndex(Setting):
         return {name: ts.Model(loss, ts.L1(), tune=rule) for name, loss in losses.items()}
 
     def measure(self, fit: ts.Fit, truth: Tensor, n: int) -> Measures:
-        return {"error": direction_error(fit.direction, truth)}
+        return {"error": direction_error(fit.direction, truth), "zero": ~fit.coef.any(-1)}

@@ -1,9 +1,9 @@
 """The demo: python -m trainers.compare --config configs/demo.yaml"""
 
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -60,12 +60,13 @@ def compare(config: Comparison, run: Run) -> None:
     """Fit each model to each data set; print a table, and save it with a plot and the curves."""
     tables = [dataset.load() for dataset in config.datasets]
     figure, grid = panel_grid(len(tables) * len(MODELS), len(MODELS), sharex="row", sharey="row")
-    rows, panels = [], iter(grid)
+    rows, panels, curves = [], iter(grid), run.folder / "tensorboard"
+    shutil.rmtree(curves, ignore_errors=True)  # A repeat starts afresh, since it takes seconds.
     for dataset, (frame, y) in zip(config.datasets, tables, strict=True):
         test = frame.index.isin(frame.sample(frac=config.held_out, random_state=config.seed).index)
         X = torch.tensor(frame.to_numpy(float), device=config.device)
         for name, model in MODELS.items():
-            with ts.monitoring.TensorBoard(_fresh_curves(run, f"{dataset.item}/{name}")) as monitor:
+            with ts.monitoring.TensorBoard(curves / dataset.item / name) as monitor:
                 start = time.perf_counter()
                 fit = model().fit(X[~test], y[~test], monitor=monitor)
                 seconds = time.perf_counter() - start
@@ -80,13 +81,6 @@ def compare(config: Comparison, run: Run) -> None:
     print(table.to_string(index=False, formatters=_FORMATS))
     print(f"\nPlot: {run.folder / 'figures' / 'held_out.png'}")
     print(f"Curves: .venv/bin/tensorboard --logdir {run.folder}")
-
-
-def _fresh_curves(run: Run, name: str) -> Path:
-    """The folder of a sub-run, with the curves of any earlier attempt dropped."""
-    board = run.board(name)
-    board.close()
-    return Path(board.log_dir)
 
 
 def _scores(fit: ts.Fit, errors: pd.Series, seconds: float) -> dict[str, float]:

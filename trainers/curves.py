@@ -88,7 +88,8 @@ class Curves:
                 linestyle=_DASHES[dash % len(_DASHES)],
                 linewidth=1.3,
                 marker=_MARKERS[line % len(_MARKERS)],
-                markersize=3.5,
+                markersize=4.5,
+                fillstyle="none",  # Where two curves coincide, both markers show.
                 markevery=1 + len(curve) // 25,
                 label=self._describe(key),
             )
