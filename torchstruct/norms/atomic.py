@@ -53,10 +53,10 @@ class Atomic(Latent):
             lambda coef: coef @ inverse(),
         )
 
-    def _curvature(self, like: Tensor) -> float:
+    def curvature(self, like: Tensor) -> float:
         return float(torch.linalg.matrix_norm(self._atoms(like).detach(), 2)) ** 2
 
-    def _decompose(self, coef: Tensor) -> tuple[Tensor, Tensor]:
+    def decompose(self, coef: Tensor) -> tuple[Tensor, Tensor]:
         from scipy.optimize import linprog
 
         atoms = host_rows(self.atoms)

@@ -20,11 +20,11 @@ class Latent(Norm):
         """The latent form."""
 
     @abstractmethod
-    def _decompose(self, coef: Tensor) -> tuple[Tensor, Tensor]:
+    def decompose(self, coef: Tensor) -> tuple[Tensor, Tensor]:
         """For float64 rows on the host: the cheapest latent vectors, and subgradients."""
 
     @abstractmethod
-    def _curvature(self, like: Tensor) -> float:
+    def curvature(self, like: Tensor) -> float:
         """The squared operator norm of the expansion."""
 
     @property
@@ -34,7 +34,7 @@ class Latent(Norm):
     def forward(self, coef: Tensor) -> Tensor:
         expansion, rows = self.expansion(coef), torch.from_numpy(host_rows(coef))
         with torch.no_grad():
-            solved = self._decompose(rows.nan_to_num(0.0, 0.0, 0.0))
+            solved = self.decompose(rows.nan_to_num(0.0, 0.0, 0.0))
         latent, slope = (from_host(x.numpy(), coef).view(*coef.shape[:-1], -1) for x in solved)
         residual = coef - expansion.expand(latent)
         # The Lagrangian has the norm's value, and its gradients in θ, the atoms and the weights.
@@ -47,7 +47,7 @@ class Latent(Norm):
         return expansion.norm.dual(expansion.pull_back(v))
 
     def shrink(self, v: Tensor, step: Number) -> Tensor:
-        expansion, rate = self.expansion(v), 1 / self._curvature(v)
+        expansion, rate = self.expansion(v), 1 / self.curvature(v)
         v, steps = torch.broadcast_tensors(v, matching(step, v))
         step = rate * steps[..., :1]
 

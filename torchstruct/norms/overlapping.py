@@ -75,10 +75,10 @@ class OverlappingGroups(Latent):
             lambda coef: coef.index_select(-1, columns) * shares,
         )
 
-    def _curvature(self, like: Tensor) -> float:
+    def curvature(self, like: Tensor) -> float:
         return float(self.columns.bincount().max())
 
-    def _decompose(self, coef: Tensor) -> tuple[Tensor, Tensor]:
+    def decompose(self, coef: Tensor) -> tuple[Tensor, Tensor]:
         least, weights = to_host(self.column_weights(coef)), host_rows(self.parts.weights)[0]
         columns, groups = to_host(self.columns), to_host(self.parts.groups)
         priced = (least > 0) & np.isfinite(least)
