@@ -16,4 +16,4 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _names_for_docstring_examples(doctest_namespace):
-    doctest_namespace.update(vars(ts), torch=torch)
+    doctest_namespace.update({name: getattr(ts, name) for name in ts.__all__}, torch=torch)
