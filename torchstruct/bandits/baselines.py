@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from torchstruct.bandits.inputs import as_number
 from torchstruct.bandits.log import Observations, owners
 from torchstruct.bandits.policy import Policy
-from torchstruct.bandits.scores import apply, best, linear
+from torchstruct.bandits.scores import apply, best, even, linear
 from torchstruct.bandits.streams import generator, normal
 from torchstruct.numerics.tensors import TINY, inner
 
@@ -33,7 +33,7 @@ class Uniform(Policy):
         pass
 
     def _preferences(self, contexts: Tensor) -> Tensor:
-        return contexts.new_full(contexts.shape[:-1], 1 / contexts.shape[2])
+        return even(contexts)
 
     def _learn(self, new: Observations) -> bool:
         return False
@@ -54,7 +54,7 @@ class _Ridge(Policy):
         return 1
 
     def observe(self, new: Observations) -> bool:
-        if new.actions.shape[1] > 1:  # A long batch may be interrupted, and then undone.
+        if new.rounds > 1:  # A long batch may be interrupted, and then undone.
             with torch.inference_mode(False):
                 self._inverse = self._inverse.clone()
         return super().observe(new)

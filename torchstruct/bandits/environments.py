@@ -30,6 +30,8 @@ class Environment(ABC):
     coef: Tensor | None = None
     #: Whether the contexts ignore the history, so that many rounds can be played at once.
     oblivious = True
+    #: Whether all arms have the same context, so that only their parameters tell them apart.
+    one_context = False
 
     def __init__(
         self, runs: int, arms: int, features: int, device: torch.device, seed: int
@@ -155,6 +157,8 @@ class Labelled(Environment):
     >>> simulate(LinUCB(shared=False), data, rounds=30).regret[0, -9:].sum()
     tensor(0., dtype=torch.float64)
     """
+
+    one_context = True
 
     def __init__(self, X: Any, labels: Any, *, runs: int = 1, seed: int = 0) -> None:
         self.X = as_floats(X, "X")

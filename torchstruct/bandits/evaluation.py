@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torchstruct.bandits.inputs import as_floats, as_outcomes
-from torchstruct.bandits.scores import chosen
-from torchstruct.numerics.tensors import require
+from torchstruct.numerics.tensors import from_host, require
 
 # With fewer effective rounds, the normal interval is too short.
 _LEAST_ROUNDS = 30
@@ -72,21 +71,26 @@ def _as_probabilities(values: Any, name: str) -> Tensor:
 
 def _weights(target: Tensor, action: Any, reward: Any, propensity: Any) -> tuple[Tensor, Tensor]:
     """The importance weights and the rewards, unless the log is known to miss the target."""
-    arms, like = target.shape[1], target[:, 0]
+    rounds, arms = target.shape
     if propensity is not None and as_floats(propensity, "propensity").shape == target.shape:
         logged = _as_probabilities(propensity, "propensity").to(target)
         _require_support((target * (logged == 0)).sum(-1))
-        actions = as_outcomes(action, reward, None, arms, like)[0]
-        propensity = chosen(logged[..., None], actions)[:, 0]
-    actions, rewards, chances = as_outcomes(action, reward, propensity, arms, like)
+        actions = from_host(as_outcomes(action, reward, None, arms, (rounds,))[0], target)
+        propensity = _of_action(logged, actions)
+    outcomes = as_outcomes(action, reward, propensity, arms, (rounds,))
+    actions, rewards, chances = from_host(outcomes, target)
     if unknown := int(chances.isnan().sum()):
         raise ValueError(
-            f"the log has no propensity in {unknown} of its {len(chances)} rounds; "
+            f"the log has no propensity in {unknown} of its {rounds} rounds; "
             "pass each decision's propensity to update"
         )
-    shares = chosen(target[..., None], actions)[:, 0]
+    shares = _of_action(target, actions)
     _require_support((1 - shares) * (chances == 1))
     return shares / chances, rewards
+
+
+def _of_action(probabilities: Tensor, actions: Tensor) -> Tensor:
+    return probabilities.gather(1, actions.long()[:, None])[:, 0]
 
 
 def _require_support(missed: Tensor) -> None:

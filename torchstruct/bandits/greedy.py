@@ -8,19 +8,20 @@ from torch import Tensor
 from torchstruct.bandits.estimation import Estimate, Estimator
 from torchstruct.bandits.inputs import as_number
 from torchstruct.bandits.log import Observations
+from torchstruct.bandits.novelty import Novelty
 from torchstruct.bandits.policy import Policy
-from torchstruct.bandits.scores import best, in_turn, linear
+from torchstruct.bandits.rule import Rule
+from torchstruct.bandits.scores import even, in_turn
+from torchstruct.bandits.summary import Summary
+from torchstruct.bandits.units import Units
 from torchstruct.losses import Loss, Squared
 from torchstruct.model import Pivotal
 from torchstruct.norms import Norm, Scaled
 from torchstruct.norms.arguments import as_count
+from torchstruct.numerics.tensors import require
 
 # Ranking arms suffers more from shrinkage than from a few false coefficients.
 _TUNE = Pivotal(quantile=0.5, factor=0.6, draws=25)
-# A penalty hides a direction of m rows among n by a few times √n/m, which the bonus must exceed.
-_NOVELTY = 4
-_COUNT = 2
-_RATE = 3
 
 
 class Greedy(Policy):
@@ -74,7 +75,7 @@ class Greedy(Policy):
         self.warm_up, self.growth = as_count(warm_up, "warm_up"), growth
         self.exploration = as_number(exploration, "exploration")
         self.standardize = norm.traits.absolute if standardize is None else standardize
-        self._estimator = Estimator(self.loss, norm, tune, self.standardize)
+        self._estimator = Estimator(self.loss, norm, tune)
         self._estimator.model()  # Raises if the loss and the norm make no model.
 
     def lookahead(self) -> int:
@@ -83,33 +84,35 @@ class Greedy(Policy):
     def _begin(self, like: Tensor) -> None:
         self.norm.for_shape(like.shape[-1:]).column_weights(like)  # Raises if it does not fit.
         self._estimate, self._coef = Estimate.none(like), like
-        self._last_refit, self._next_refit = 0, self.warm_up * like.shape[1]
+        self._summary: Summary | None = None
+        self._rule: Rule | None = None
+        self._next_refit = self.warm_up * like.shape[1]
 
     def _check_rewards(self, rewards: Tensor) -> None:
         if self.loss.classifies:
-            self.loss.prepare(rewards.flatten())
+            rule, flat = f"from 0 to 1 for {self.loss}", rewards.flatten()
+            require((flat >= 0) & (flat <= 1), flat, "reward", rule, "row")
 
     def _learn(self, new: Observations) -> bool:
-        rounds = self.log.rounds
-        if rounds < self._next_refit:
+        if self.log.rounds < self._next_refit:
             return False
-        with torch.no_grad():
-            self._estimate = self._estimator.refit(self.log, self._estimate)
-        self._coef = self._estimate.coef
-        self._last_refit, self._next_refit = rounds, math.ceil(self.growth * rounds)
+        self._refit()
+        self._next_refit = max(
+            math.ceil(self.growth * self.log.rounds), self.log.rounds + self.warm_up
+        )
         return True
 
+    @torch.no_grad()
+    def _refit(self) -> None:
+        units = Units.of(self.log, self.loss, self.standardize)
+        summary = self._summary or Summary.empty(self.parameters, units.columns)
+        self._summary = summary.extended(self.log, self.log.counts(self.parameters))
+        self._estimate = self._estimator.refit(self.log, self._summary, units, self._estimate)
+        self._coef = self._estimate.coef
+        novelty, rows = Novelty.of(self._summary, units.columns), self._summary.rows
+        self._rule = Rule(self.loss, self._estimate, novelty, rows, units.spread, self.exploration)
+
     def _preferences(self, contexts: Tensor) -> Tensor:
-        known, rounds = self._estimate, self._last_refit
-        if not (rounds or self.shared):
-            return in_turn(contexts, self._turn)
-        scores = self.loss.response(linear(contexts, known.coef) + known.intercept[:, None])
-        spread = known.spread[:, None]
-        if not (rounds and self.exploration):
-            return best(scores, spread)
-        root = (known.rows[:, None] + 1).double().sqrt()
-        bonus = _COUNT * rounds**0.25 / root + _NOVELTY * root * known.novelty(contexts)
-        rate = min(1.0, _RATE * math.log(rounds + 1) / rounds**0.5)
-        return best(scores, spread).lerp(
-            best(scores + self.exploration * spread * bonus, spread), rate
-        )
+        if self._rule is not None:
+            return self._rule(contexts)
+        return even(contexts) if self.shared else in_turn(contexts, self._turn)

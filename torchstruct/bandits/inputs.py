@@ -3,14 +3,15 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.bandits.log import Observations
 from torchstruct.numerics.tensors import as_tensor, require
 
 # Squares of larger numbers, summed, would overflow float64.
 _LARGEST = 1e150
+_FINITE = f"finite and at most {_LARGEST:g} in size"
 
 
 def as_number(value: Any, name: str, most: float = math.inf, positive: bool = False) -> float:
@@ -24,46 +25,51 @@ def as_number(value: Any, name: str, most: float = math.inf, positive: bool = Fa
 
 def as_floats(values: Any, name: str, device: torch.device | None = None) -> Tensor:
     """Numbers in float64, cut off from autograd."""
+    if type(values) is np.ndarray and values.dtype == np.float64 and values.flags.carray:
+        return torch.from_numpy(values).to(device)  # Saves a tenth of a live round.
     return as_tensor(values, name).detach().to(device, torch.float64)
 
 
 def require_finite(values: Tensor, name: str, *axes: str) -> None:
     """`axes` name the last axes, as far as `values` has them."""
-    if not float(values.abs().amax()) <= _LARGEST:
-        rule, axes = f"finite and at most {_LARGEST:g} in size", axes[::-1][: values.ndim][::-1]
-        require(values.abs() <= _LARGEST, values, name, rule, *axes)
+    if not float(torch.linalg.vector_norm(values)) <= _LARGEST:
+        require(values.abs() <= _LARGEST, values, name, _FINITE, *axes[::-1][: values.ndim][::-1])
 
 
-def per_round(values: Any, name: str, shape: torch.Size, device: torch.device) -> Tensor:
-    """One number for each round."""
-    numbers = as_floats(values, name, device)
+def as_outcomes(
+    action: Any, reward: Any, propensity: Any, arms: int | None, shape: tuple[int, ...]
+) -> np.ndarray:
+    """Actions among `arms`, finite rewards, and propensities or NaN, of shape (3, *shape).
+
+    A single round is checked as plain numbers, which is many times as fast as in tensors.
+    """
+    actions, rewards = _per_round(action, "action", shape), _per_round(reward, "reward", shape)
+    chances = (
+        actions * math.nan if propensity is None else _per_round(propensity, "propensity", shape)
+    )
+    last = 2**53 if arms is None else arms - 1
+    rule = "the number of an arm" + ("" if arms is None else f", from 0 to {last}")
+    whole = np.floor(actions) == actions
+    _require((actions >= 0) & (actions <= last) & whole, actions, "action", rule)
+    _require(abs(rewards) <= _LARGEST, rewards, "reward", _FINITE)
+    known_or_not = ((chances > 0) & (chances <= 1)) | (chances != chances)
+    _require(known_or_not, chances, "propensity", "above 0 and at most 1")
+    return np.array([actions, rewards, chances])
+
+
+def _require(valid: Any, values: Any, name: str, rule: str) -> None:
+    if not (valid.all() if isinstance(valid, np.ndarray) else valid):
+        axes = ("row",)[: np.ndim(values)]
+        require(as_tensor(valid, name), as_tensor(values, name), name, rule, *axes)
+
+
+def _per_round(values: Any, name: str, shape: tuple[int, ...]) -> Any:
+    if not shape and isinstance(values, int | float):
+        return float(values)
+    numbers = as_tensor(values, name)
     if numbers.shape != shape:
         raise ValueError(
             f"{name} must have one entry for each round, so the shape {tuple(shape)}, "
             f"but has shape {tuple(numbers.shape)}"
         )
-    return numbers
-
-
-def as_outcomes(
-    action: Any, reward: Any, propensity: Any, arms: int | None, like: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Actions among `arms`, finite rewards, and propensities or NaN, each shaped as `like`."""
-    axes = ("row",)[: like.ndim]
-    actions = per_round(action, "action", like.shape, like.device)
-    last = 2**53 if arms is None else arms - 1
-    rule = "the number of an arm" + ("" if arms is None else f", from 0 to {last}")
-    require(actions.round().clamp(0, last) == actions, actions, "action", rule, *axes)
-    rewards = per_round(reward, "reward", like.shape, like.device)
-    require_finite(rewards, "reward", "row")
-    if propensity is None:
-        return actions.long(), rewards, torch.full_like(rewards, torch.nan)
-    chances = per_round(propensity, "propensity", like.shape, like.device)
-    require(~((chances <= 0) | (chances > 1)), chances, "propensity", "in (0, 1]", *axes)
-    return actions.long(), rewards, chances
-
-
-def in_runs(runs: int, contexts: Tensor, *outcomes: Tensor) -> Observations:
-    """Observations with the axes (runs, rounds), whichever of them they came without."""
-    rows = contexts.reshape(runs, -1, contexts.shape[-1])
-    return Observations(rows, *(part.reshape(runs, -1) for part in outcomes))
+    return numbers.double().numpy(force=True) if shape else float(numbers.item())

@@ -16,7 +16,13 @@ class Observations(NamedTuple):
     rewards: Tensor
     propensities: Tensor
 
-    def between(self, start: int, stop: int | None) -> "Observations":
+    @property
+    def rounds(self) -> int:
+        return self.actions.shape[1]
+
+    def between(self, start: int, stop: int) -> "Observations":
+        if start == 0 and stop >= self.rounds:
+            return self
         return Observations(*(part[:, start:stop] for part in self))
 
 
@@ -49,6 +55,10 @@ class Log:
         return f"Log({runs=}, {rounds=}, {features=})"
 
     @property
+    def features(self) -> int:
+        return self._storage.contexts.shape[-1]
+
+    @property
     def observations(self) -> Observations:
         return self._storage.between(0, self.rounds)
 
@@ -77,10 +87,10 @@ class Log:
 
     def extended(self, new: Observations) -> "Log":
         """The log with these rounds added, at a constant cost a round. This one stays valid."""
-        rounds, room = self.rounds + new.actions.shape[1], self._storage.actions.shape[1]
+        rounds, room = self.rounds + new.rounds, self._storage.rounds
         storage = (self if rounds <= room else self.reserved(max(rounds, 2 * room)))._storage
         for stored, part in zip(storage, new, strict=True):
-            stored[:, self.rounds : rounds] = part
+            stored.narrow(1, self.rounds, new.rounds).copy_(part)
         return Log(storage, rounds)
 
     def counts(self, parameters: int) -> Tensor:
@@ -98,7 +108,9 @@ class Log:
             runs, parameters = (octaves == octave).nonzero(as_tuple=True)
             owned = owners(self.actions[runs], sizes.shape[1]) == parameters[:, None]
             rows, weights = _pick(owned, sizes[runs, parameters, None], spread)
-            X, y = self.contexts[runs[:, None], rows], self.rewards[runs[:, None], rows]
+            places = rows + runs[:, None] * self._storage.rounds
+            X = self._storage.contexts.flatten(0, 1).index_select(0, places.flatten())
+            X, y = X.unflatten(0, rows.shape), self._storage.rewards.take(places)
             yield Designs((runs, parameters), X, y, weights)
 
 

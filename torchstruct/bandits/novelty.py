@@ -5,53 +5,40 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchstruct.bandits.scores import apply
 from torchstruct.bandits.streams import generator, normal
+from torchstruct.bandits.summary import Summary
 from torchstruct.numerics.tensors import TINY
 
-# Wider contexts are projected at random, so that the cost stays linear in p.
-_DIMENSIONS = 256
 _PROBES = 16
 # An ordinary context is rarely this far out, even as measured by so few probes.
 _ORDINARY = 3
 
 
 class Novelty(NamedTuple):
-    """The leverage (x − x̄)ᵀV⁻¹(x − x̄), with V the rows' scatter, beyond an ordinary context's.
+    """The leverage (x − x̄)ᵀV⁻¹(x − x̄), where V is the scatter of a parameter's rows.
 
-    It is about 1/m in a direction that only m rows have taken, and 0 while the rows are as
-    diverse as the contexts on offer. Random probes, whose covariance is V⁻¹, stand in for V⁻¹.
+    It is about 1/m in a direction that only m rows have taken, and stays below `ordinary` while
+    the rows are as diverse as the contexts on offer. It is measured as ‖x @ probes + offsets‖²,
+    with a few random probes whose covariance is V⁻¹.
     """
 
     probes: Tensor
-    centres: Tensor
+    offsets: Tensor
     ordinary: Tensor
 
     @classmethod
-    def none(cls, like: Tensor) -> "Novelty":
-        """For parameters like these, of shape (runs, parameters, p), that have no rows."""
-        probes = like.new_zeros(*like.shape, _PROBES)
-        return cls(probes, probes[:, :, 0], probes[:, :, 0, 0])
-
-    @classmethod
-    def of(cls, X: Tensor, weights: Tensor, units: Tensor) -> "Novelty":
-        """For weighted rows X (batch, n, p), whose columns were divided by `units`."""
-        source, features = generator(X.device, 0, "probes"), X.shape[-1]
-        rows = weights.sum(-1)
-        mean = weights[:, None] @ X / rows[:, None, None]
-        centred = (X - mean).mul_(weights[..., None])
-        sketch = normal((features, _DIMENSIONS), source) if features > _DIMENSIONS else None
-        whitening, leverage = _whiten(centred if sketch is None else centred @ sketch, rows)
-        probes = whitening @ normal((whitening.shape[-1], _PROBES), source) / _PROBES**0.5
-        probes = probes if sketch is None else sketch @ probes
+    def of(cls, summary: Summary, units: Tensor) -> "Novelty":
+        """`units` (runs, p) are the sizes of the columns."""
+        X, rows = summary.centred[..., :-1], summary.rows.clamp_min(1).double()
+        units = units[:, None, None] if summary.sketch is None else torch.ones_like(X[..., :1, :])
+        whitening, leverage = _whiten(X / units, rows)
+        draws = normal((X.shape[-1], _PROBES), generator(X.device, 0, "probes"))
+        probes = whitening @ draws / (units.mT * _PROBES**0.5)
+        offsets = -(summary.means[..., None, :-1] @ probes)[..., 0, :]
+        probes = probes if summary.sketch is None else summary.sketch[:, None] @ probes
         # That of a new row like these, which neither the mean nor V has been fitted to.
         left_out = (leverage + 1 / rows) / (1 - leverage - 1 / rows).clamp_min(TINY)
-        return cls(probes / units[..., None], (mean @ probes)[:, 0], _ORDINARY * left_out)
-
-    def __call__(self, contexts: Tensor) -> Tensor:
-        """From 0 to 1, for contexts (runs, rounds, arms, p)."""
-        leverage = (apply(contexts, self.probes) - self.centres[:, None]).square().sum(-1)
-        return (leverage - self.ordinary[:, None]).clamp(0, 1)
+        return cls(probes, offsets, _ORDINARY * left_out)
 
 
 def _whiten(centred: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,7 +47,7 @@ def _whiten(centred: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     diagonal = scatter.diagonal(dim1=-2, dim2=-1)
     ridge = diagonal.mean(-1) / rows
     ridge = ridge.where(ridge > 0, 1)
-    diagonal += ridge[:, None]
+    diagonal += ridge[..., None]
     identity = torch.eye(scatter.shape[-1], dtype=scatter.dtype, device=scatter.device)
     factor = torch.linalg.cholesky_ex(scatter, upper=True).L
     whitening = torch.linalg.solve_triangular(factor, identity, upper=True)

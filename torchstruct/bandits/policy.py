@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torchstruct.bandits.inputs import as_floats, as_number, as_outcomes, in_runs, require_finite
+from torchstruct.bandits.inputs import as_floats, as_number, as_outcomes, require_finite
 from torchstruct.bandits.log import Log, Observations
-from torchstruct.bandits.scores import chosen, draw
+from torchstruct.bandits.scores import chosen, draw, even
 from torchstruct.bandits.streams import Stream, uniform
 from torchstruct.norms.arguments import as_count
 from torchstruct.numerics import storage
@@ -65,15 +65,14 @@ class Policy(ABC):
 
     def probabilities(self, contexts: Any) -> Tensor:
         """Each arm's chance in contexts (arms, p) or (n, arms, p), without making a decision."""
-        offered = self._offered(contexts)
-        return self._mixed(self._in_runs(offered)).reshape(offered.shape[:-1])
+        offered, shape = self._offered(contexts)
+        return self._mixed(offered).reshape(*shape, -1)
 
     def choose(self, contexts: Any) -> Decision:
         """Draw an arm for contexts (arms, p), or one for each of a batch (n, arms, p)."""
-        offered = self._offered(contexts)
-        action, propensity, probabilities = self.propose(self._in_runs(offered))
+        offered, shape = self._offered(contexts)
+        action, propensity, probabilities = self.propose(offered)
         self.spend(action.shape[1])
-        shape = offered.shape[:-2]
         return Decision(action.view(shape), propensity.view(shape), probabilities.view(*shape, -1))
 
     def update(self, contexts: Any, action: Any, reward: Any, propensity: Any = None) -> None:
@@ -82,11 +81,9 @@ class Policy(ABC):
         The contexts are those of all arms, as for `choose`. An error leaves the policy unchanged.
         """
         with _Undo(self):
-            offered = self._offered(contexts)
-            outcomes = as_outcomes(
-                action, reward, propensity, offered.shape[-2], offered[..., 0, 0]
-            )
-            self._record(chosen(offered, outcomes[0]), *outcomes)
+            offered, shape = self._offered(contexts)
+            outcomes = self._outcomes(action, reward, propensity, offered.shape[2], shape)
+            self.observe(Observations(chosen(offered, outcomes[0]), *outcomes))
 
     def warm_start(
         self, contexts: Any, action: Any, reward: Any, propensity: Any = None, arms: Any = None
@@ -102,7 +99,8 @@ class Policy(ABC):
             arms = None if arms is None else as_count(arms, "arms")
             self._admit(rows, arms or self.parameters)
             arms = arms if self.shared else self.parameters
-            self._record(rows, *as_outcomes(action, reward, propensity, arms, rows[..., 0]))
+            outcomes = self._outcomes(action, reward, propensity, arms, rows.shape[:-1])
+            self.observe(Observations(rows.reshape(*outcomes[0].shape, -1), *outcomes))
         return self
 
     def save(self, file: storage.File) -> None:
@@ -146,10 +144,10 @@ class Policy(ABC):
         return copies
 
     def propose(self, contexts: Tensor) -> Decision:
-        """The decisions of the next rounds, if there is no refit between them. No draw is spent."""
+        """The decisions of the next rounds, keeping the arms' axis. No draw is spent."""
         probabilities = self._mixed(contexts)
         action = draw(probabilities, self._draws(self._turn, contexts.shape[1]))
-        return Decision(action, chosen(probabilities[..., None], action)[..., 0], probabilities)
+        return Decision(action, probabilities.gather(-1, action), probabilities)
 
     def spend(self, rounds: int) -> None:
         """Move on in the random stream, past decisions that were carried out."""
@@ -158,12 +156,12 @@ class Policy(ABC):
     def observe(self, new: Observations) -> bool:
         """Add these rounds, stopping to learn wherever a refit is due. True if there was one."""
         done, refitted = 0, False
-        while done < new.actions.shape[1]:
+        while done < new.rounds:
             ahead = new.between(done, done + self.lookahead())
             ahead = ahead.between(0, self.steady(ahead.actions))
             self.log = self.log.extended(ahead)
             refitted |= self._learn(ahead)
-            done += ahead.actions.shape[1]
+            done += ahead.rounds
         self._turn = max(self._turn, self.log.rounds)
         return refitted
 
@@ -194,19 +192,26 @@ class Policy(ABC):
 
     def _mixed(self, contexts: Tensor) -> Tensor:
         preferences = self._preferences(contexts)
-        return preferences * (1 - self.epsilon) + self.epsilon / contexts.shape[2]
+        return preferences.lerp(even(contexts), self.epsilon) if self.epsilon else preferences
 
-    def _record(self, contexts: Tensor, actions: Tensor, rewards: Tensor, chances: Tensor) -> None:
-        self._check_rewards(rewards)
-        self.observe(in_runs(len(self.log.actions), contexts, actions, rewards, chances))
+    def _outcomes(
+        self, action: Any, reward: Any, propensity: Any, arms: int | None, shape: torch.Size
+    ) -> list[Tensor]:
+        """Checked actions, rewards and propensities, with the axes (runs, rounds)."""
+        outcomes = as_outcomes(action, reward, propensity, arms, shape)
+        actions, rewards, chances = outcomes.reshape(3, *(self.runs or (1,)), -1)
+        parts = [
+            torch.from_numpy(x).to(self._device) for x in (actions.astype(int), rewards, chances)
+        ]
+        self._check_rewards(parts[1])
+        return parts
 
-    def _in_runs(self, offered: Tensor) -> Tensor:
-        return offered.reshape(*(self.runs or (1,)), -1, *offered.shape[-2:])
-
-    def _offered(self, contexts: Any) -> Tensor:
+    def _offered(self, contexts: Any) -> tuple[Tensor, torch.Size]:
+        """Checked contexts (runs, rounds, arms, p), and the shape that their rounds came in."""
         offered = self._contexts(contexts, "(arms, p) or (n, arms, p)", (2, 3), "row", "arm")
-        self._admit(offered, offered.shape[-2])
-        return offered
+        shape = offered.shape
+        self._admit(offered, shape[-2])
+        return offered.reshape(*(self.runs or (1,)), -1, *shape[-2:]), shape[:-2]
 
     def _contexts(self, contexts: Any, form: str, ranks: tuple[int, ...], *axes: str) -> Tensor:
         values = as_floats(contexts, "contexts", self._device if self.parameters else None)
@@ -225,8 +230,8 @@ class Policy(ABC):
             with torch.inference_mode(False):  # The state must stay writable outside that mode.
                 self._begin(contexts.new_zeros(*runs, parameters, features))
             self.log, self.parameters = Log.empty(runs[0], features, self._device), parameters
-            self._draws = Stream(uniform, runs, self._device, self.seed, "policy")
-        if features != (known := self.log.contexts.shape[-1]):
+            self._draws = Stream(uniform, (*runs, 1), self._device, self.seed, "policy")
+        if features != (known := self.log.features):
             raise ValueError(f"contexts have {features} features, but earlier ones had {known}")
         if parameters != self.parameters:
             raise ValueError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchstruct.bandits.baselines import Uniform
 from torchstruct.bandits.environments import Environment
 from torchstruct.bandits.log import Log, Observations
 from torchstruct.bandits.policy import Policy
@@ -56,6 +57,8 @@ def simulate(
     (torch.Size([3, 300]), True)
     """
     rounds = as_count(rounds, "rounds")
+    if environment.one_context and policy.shared and not isinstance(policy, Uniform):
+        raise ValueError("these arms all have the same context, so the policy needs shared=False")
     chunk = environment.block if chunk is None else as_count(chunk, "chunk")
     chunk = chunk if environment.oblivious else 1
     like = torch.zeros(environment.features, dtype=torch.float64, device=environment.device)
@@ -78,7 +81,7 @@ def simulate(
 def _play(policy: Policy, environment: Environment, start: int, count: int) -> tuple[Tensor, bool]:
     """Play up to `count` rounds, as far as the first refit: their regret, and if there was one."""
     contexts, means, rewards = environment.play(start, count, policy.log)
-    actions, propensities, _ = policy.propose(contexts)
+    actions, propensities = (part[..., 0] for part in policy.propose(contexts)[:2])
     earned, expected = chosen(torch.stack([rewards, means], -1), actions).unbind(-1)
     steady = policy.steady(actions)
     seen = Observations(chosen(contexts, actions), actions, earned, propensities).between(0, steady)
@@ -96,7 +99,7 @@ def _error(policy: Policy, environment: Environment) -> Tensor:
 def _smallest_eigenvalue(log: Log, parameters: int) -> Tensor:
     rows = log.counts(parameters)
     smallest = torch.zeros_like(rows, dtype=torch.float64)
-    full_rank = rows.amin(-1, keepdim=True) >= log.contexts.shape[-1]
+    full_rank = rows.amin(-1, keepdim=True) >= log.features
     for index, Z, _, weights in log.designs(rows * full_rank):
         Z = Z.mul_(weights[..., None])
         smallest[index] = torch.linalg.eigvalsh(Z.mT @ Z)[:, 0] / rows[index]

@@ -1,14 +1,23 @@
 """From contexts to scores, from scores to probabilities, and from those to an arm."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
+#: Scores that differ by less than this share of their size are tied.
+ROUNDING = 1e-11
+#: A tensor or a NumPy array.
+Array = Any
 
-def apply(contexts: Tensor, maps: Tensor) -> Tensor:
+
+def apply(contexts: Array, maps: Array) -> Array:
     """Contexts (runs, rounds, arms, p) times their parameter's map (runs, parameters, p, d)."""
-    if maps.shape[1] == 1:
-        return (contexts.flatten(1, 2) @ maps[:, 0]).unflatten(1, contexts.shape[1:3])
-    return (contexts.transpose(1, 2) @ maps).transpose(1, 2)
+    runs, rounds, arms, features = contexts.shape
+    if maps.shape[1] > 1:
+        return (contexts.swapaxes(1, 2) @ maps).swapaxes(1, 2)
+    return (contexts.reshape(runs, -1, features) @ maps[:, 0]).reshape(runs, rounds, arms, -1)
 
 
 def linear(contexts: Tensor, coef: Tensor) -> Tensor:
@@ -16,27 +25,38 @@ def linear(contexts: Tensor, coef: Tensor) -> Tensor:
     return apply(contexts, coef[..., None])[..., 0]
 
 
-def best(scores: Tensor, size: Tensor | None = None) -> Tensor:
-    """Equal chances for the top scores. Those within rounding of `size` of the top are tied."""
-    size = scores.abs().amax(-1, keepdim=True) if size is None else size
-    top = (scores >= scores.amax(-1, keepdim=True) - 1e-11 * size).double()
-    return top / top.sum(-1, keepdim=True)
+def best(scores: Array, tolerance: Array | None = None) -> Array:
+    """Equal chances for the scores within `tolerance` of the top; by default, within rounding."""
+    if tolerance is None:
+        tolerance = ROUNDING * _largest(abs(scores))
+    top = scores >= _largest(scores) - tolerance
+    top = top if isinstance(top, np.ndarray) else top.double()
+    return top / top.sum(-1, keepdims=True)
+
+
+def _largest(scores: Array) -> Array:
+    return (scores.max if isinstance(scores, np.ndarray) else scores.amax)(-1, keepdims=True)
+
+
+def even(contexts: Tensor) -> Tensor:
+    """The same probability for every arm."""
+    return contexts.new_full(contexts.shape[:-1], 1 / contexts.shape[2])
 
 
 def in_turn(contexts: Tensor, turn: int) -> Tensor:
     """The probabilities of playing the arms one after the other."""
     runs, rounds, arms, _ = contexts.shape
     order = torch.arange(turn, turn + rounds, device=contexts.device)[:, None] % arms
-    return (order == torch.arange(arms, device=contexts.device)).double().expand(runs, -1, -1)
+    return (order == torch.arange(arms, device=contexts.device)).double().repeat(runs, 1, 1)
 
 
 def draw(probabilities: Tensor, uniforms: Tensor) -> Tensor:
-    """The arm that each uniform number falls on, which is never one of probability 0."""
+    """The arms that these uniform numbers fall on, keeping the axis. None has probability 0."""
     mass = probabilities.cumsum(-1)
-    return (mass <= uniforms[..., None] * mass[..., -1:]).sum(-1)
+    return torch.searchsorted(mass, uniforms * mass.amax(-1, keepdim=True), right=True)
 
 
 def chosen(values: Tensor, actions: Tensor) -> Tensor:
     """The rows of `values` (..., arms, d) that the actions name."""
-    places = actions[..., None, None].expand(*actions.shape, 1, values.shape[-1])
+    places = actions.view(*actions.shape, 1, 1).expand(*actions.shape, 1, values.shape[-1])
     return values.gather(-2, places).squeeze(-2)

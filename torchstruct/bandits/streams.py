@@ -60,6 +60,8 @@ class Stream:
     def __call__(self, start: int, rounds: int) -> Tensor:
         """The draws of these rounds, of shape (runs, rounds, ...). Do not write to them."""
         first, last = start // self.block, (start + rounds - 1) // self.block
+        if first == last and first in self._latest:
+            return self._latest[first].narrow(1, start - first * self.block, rounds)
         self._latest = {index: self._block(index) for index in range(first, last + 1)}
         parts = [
             block[:, max(0, start - index * self.block) : start + rounds - index * self.block]

@@ -30,9 +30,12 @@ def write(file: File, kind: str, version: int, tensors: dict[str, Tensor], detai
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save {file}: there is no folder {target.parent}")
     try:
+        draft.touch()
+        mode = (target if target.exists() else draft).stat().st_mode
         save_file(tensors, draft, {_HEADER: header, _CHECKSUM: _checksum(header, tensors)})
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
+        draft.chmod(mode)  # safetensors makes its files private.
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
