@@ -70,7 +70,8 @@ def fit_own_loss(forward):
 BAD_CALLS = {
     "between 0 and 1, but is 1": lambda: ts.Check(1),
     "between 0 and 1, but is nan": lambda: ts.Check(float("nan")),
-    "tau must be one number": lambda: ts.Check([0.1, 0.9]),
+    "tau must list its quantiles in rising": lambda: ts.Check([0.9, 0.1]),
+    "tau must be a number": lambda: ts.Check([[0.1, 0.9]]),
     "scores must be one of": lambda: ts.SIR("ranks"),
     "slices must be a whole number": lambda: ts.SIR(slices=1),
     "weights must be non-negative, but is -1.0 at position 1": lambda: ts.L1([1, -1]),

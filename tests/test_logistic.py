@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 from sklearn.linear_model import LogisticRegression
 
 import torchstruct as ts
+from torchstruct.model.folds import fold_counts
 
 from cases import assert_close, assert_optimal, regression
 
@@ -40,8 +40,8 @@ def test_rare_positives(positives):
 
 
 def test_random_folds_share_out_each_class():
-    classes = torch.arange(100) < 5
-    held = ts.CrossValidation(5).held_out(torch.ones(100, dtype=bool), classes)
+    classes = np.arange(100) < 5
+    _, held = fold_counts(5, None, 0, classes, np.ones(100, dtype=bool), stratify=True)
     assert held[:, classes].sum(1).tolist() == [1] * 5
     assert held.sum(1).tolist() == [20] * 5
 

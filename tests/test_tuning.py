@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import torchstruct as ts
 
@@ -61,3 +62,49 @@ def test_wide_data_finds_the_true_columns(loss):
     X, y = regression(150, 1500)
     fit = ts.Model(loss, ts.L1()).fit(X, y)
     assert set(fit.coef.abs().topk(3).indices.tolist()) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("splitter", [GroupKFold(4), TimeSeriesSplit(3)], ids=str)
+def test_a_splitter_gives_the_curve_and_errors_of_its_folds(splitter):
+    groups = np.arange(80) // 10 if isinstance(splitter, GroupKFold) else None
+    model = ts.Model(ts.Squared(), ts.L1(), tune=ts.CrossValidation(splitter, groups=groups))
+    fit, pairs = model.fit(X, Y), list(splitter.split(X, Y, groups))
+    paths = [model.path(X[train], Y[train], fit.cv_strengths).predict(X) for train, _ in pairs]
+    losses = (torch.stack(paths).numpy() - Y) ** 2 / 2
+    means = np.stack([fold[:, test].mean(1) for fold, (_, test) in zip(losses, pairs, strict=True)])
+    assert_close(fit.cv_losses, means.mean(0))
+    assert_close(fit.cv_errors, means.std(0, ddof=1) / len(pairs) ** 0.5)
+    listed = ts.Model(ts.Squared(), ts.L1(), tune=ts.CrossValidation(pairs)).fit(X, Y)
+    assert listed.cv_losses.equal(fit.cv_losses)
+
+
+@main_losses
+def test_the_one_standard_error_rule(loss):
+    fit = ts.Model(loss, ts.L1(), tune="cv1se").fit(X, Y)
+    best = fit.cv_losses.argmin()
+    within = fit.cv_losses <= fit.cv_losses[best] + fit.cv_errors[best]
+    assert fit.strength == fit.cv_strengths[within].max() > fit.cv_strengths[best]
+
+
+@pytest.mark.parametrize("loss", [ts.Check(), ts.Huber()], ids=str)
+def test_an_outlier_does_not_widen_the_standard_error(loss):
+    model = ts.Model(loss, ts.L1(), tune="cv1se")
+    near, far = (model.fit(X, np.r_[size, Y[1:]]) for size in (1e3, 1e12))
+    assert_close(far.coef, near.coef, 1e-5)
+    assert far.coef[:3].all()
+
+
+@pytest.mark.parametrize(
+    ("message", "options"),
+    {
+        "rule must": {"rule": "best"},
+        "needs a splitter": {"groups": np.arange(80)},
+        "groups has 3": {"folds": GroupKFold(2), "groups": [0, 1, 2]},
+        "must list rows": {"folds": [([0, 1], [80])]},
+        "at least 2 folds": {"folds": [([0, 1], [2])], "rule": "1se"},
+        "no fold has": {"folds": []},
+    }.items(),
+)
+def test_bad_folds_are_refused(message, options):
+    with pytest.raises(ValueError, match=message):
+        ts.Model(ts.Squared(), ts.L1(), tune=ts.CrossValidation(**options)).fit(X, Y)

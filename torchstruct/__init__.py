@@ -9,6 +9,7 @@ __all__ = [
     "OWL",
     "SIR",
     "Atomic",
+    "Band",
     "Check",
     "ConvergenceWarning",
     "CrossValidation",
@@ -22,6 +23,7 @@ __all__ = [
     "Logistic",
     "Loss",
     "Model",
+    "NoSignalWarning",
     "NonNegative",
     "Norm",
     "Nuclear",
@@ -64,7 +66,16 @@ if TYPE_CHECKING:
         Squared,
         TruncatedSquared,
     )
-    from torchstruct.model import CrossValidation, Fit, InterpolationWarning, Model, Path, Pivotal
+    from torchstruct.model import (
+        Band,
+        CrossValidation,
+        Fit,
+        InterpolationWarning,
+        Model,
+        NoSignalWarning,
+        Path,
+        Pivotal,
+    )
     from torchstruct.norms import (
         L1,
         L2,

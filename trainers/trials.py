@@ -79,6 +79,7 @@ def _fit(model: ts.Model, X: Tensor, y: Tensor) -> ts.Fit:
     with warnings.catch_warnings():  # The results record both, for each fit.
         warnings.simplefilter("ignore", ts.ConvergenceWarning)
         warnings.simplefilter("ignore", ts.InterpolationWarning)
+        warnings.simplefilter("ignore", ts.NoSignalWarning)
         return model.fit(X, y)
 
 

@@ -1,5 +1,6 @@
-"""The link of a single-index fit: the median of y as a function of the index."""
+"""The link of a single-index fit: a quantile of y as a function of the index."""
 
+import copy
 import math
 
 import torch
@@ -60,25 +61,42 @@ class LinkSample(nn.Module):
         coef: Tensor,
         intercept: Tensor,
         batch_shape: torch.Size,
+        tau: float,
     ) -> None:
         super().__init__()
-        self.batch_shape, self.dtype = batch_shape, coef.dtype
+        #: The shape of the links' batch, which ends with the quantiles' axis if there is one.
+        self.batch_shape, self.dtype, self.taus = batch_shape, coef.dtype, [tau]
         rows = _thinned(weights)
         columns = coef.flatten(0, 1).any(0).nonzero()[:, 0]
         parts = [
             linear_combination(submatrix(X, columns, block), coef[..., columns].double())
             for block in rows.split(1024)
         ]
-        self.register_buffer("index", torch.cat(parts, -1) + intercept)
-        self.register_buffer("y", y[..., rows])
-        self.register_buffer("weights", weights[..., rows])
+        index = (torch.cat(parts, -1) + intercept)[:, :, None]
+        self.register_buffer("index", for_autograd(index))
+        self.register_buffer("y", for_autograd(y[..., rows]))
+        self.register_buffer("weights", for_autograd(weights[..., rows]))
+
+    @classmethod
+    def stack(cls, samples: list["LinkSample"]) -> "LinkSample":
+        """The sample of several quantiles' fits to the same rows."""
+        stacked = copy.deepcopy(samples[0])
+        stacked.index = torch.cat([sample.index for sample in samples], 2)
+        stacked.batch_shape += (len(samples),)
+        stacked.taus = [sample.taus[0] for sample in samples]
+        return stacked
+
+    def at(self, level: int) -> "LinkSample":
+        """The sample of the fits at one level."""
+        return copy.deepcopy(self, {id(self.index): self.index[:, level, None].clone()})
 
     @torch.inference_mode()
     def link(self, level: int) -> Link:
         """The link of the fits at one level."""
         curves = [
-            _estimate(index[level], member(self.y, i)[0, 0], member(self.weights, i)[0, 0])
-            for i, index in enumerate(self.index)
+            _estimate(index, member(self.y, i)[0, 0], member(self.weights, i)[0, 0], tau)
+            for i, indices in enumerate(self.index[:, level])
+            for index, tau in zip(indices, self.taus, strict=True)
         ]
         parts = (torch.stack(part) for part in zip(*curves, strict=True))
         return Link(*(part.reshape(*self.batch_shape, -1).to(self.dtype) for part in parts))
@@ -93,13 +111,13 @@ def _thinned(weights: Tensor) -> Tensor:
     return rows[order[:_MOST_ROWS].to(rows.device)].sort().values
 
 
-def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Median regression on a linear spline, with an ℓ1 penalty on its bends chosen by BIC."""
+def _estimate(index: Tensor, y: Tensor, weights: Tensor, tau: float) -> tuple[Tensor, Tensor]:
+    """Quantile regression on a linear spline, with an ℓ1 penalty on its bends chosen by BIC."""
     index, y, weights = (part[weights > 0].double() for part in (index, y, weights))
     rows = float(row_count(weights)[0])
     weights = weights / weights.sum()
-    knots, median = _knots(index, weights, rows), weighted_quantile(y, weights, 0.5)
-    target = _without_far_outliers(y - median, weights, rows)[None, None]
+    knots, level = _knots(index, weights, rows), weighted_quantile(y, weights, tau)
+    target = _without_far_outliers(y - level, weights, rows)[None, None]
 
     def basis(points: Tensor) -> Tensor:
         """A line and then one bend per inner knot, in units of the index's range."""
@@ -117,16 +135,19 @@ def _estimate(index: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor
     )
     norm = L1(nn.functional.pad(torch.ones_like(knots[2:]), (1, 0)))
     levels = index.new_tensor(_STRENGTHS)[None, :, None]
-    problem = Problem.of(design, target, Check(0.5), Term(norm, False, levels))
+    problem = Problem.of(design, target, Check(tau), Term(norm, False, levels))
     blocks = solve(problem, Control(tol=1e-6))
     coef = torch.cat([block.point(design.width).coef for block in blocks], 1)
     residual = design.predict(coef) - target
-    # The Laplace likelihood's scale. Rows that the fit passes through say nothing about it.
+    # The noise's density at the quantile. Rows that the fit passes through say nothing about it.
     richest = residual[:, -1:] * (residual[:, -1:].abs() > 1e-9 * problem.spread)
-    scale = typical_size(richest, design.weights).clamp_min(1e-9 * problem.spread) / math.log(2)
-    misfit = (rows * design.mean(residual.abs()) / scale)[0, :, 0]
+    near = min(tau, 1 - tau)
+    reach = weighted_quantile(richest.abs(), design.weights * (richest != 0), near)
+    density = near * math.log(2) / reach.clamp_min(1e-9 * problem.spread)
+    losses = design.mean(problem.loss(residual, residual.new_zeros(())))
+    misfit = (rows * losses * density / (tau * (1 - tau)))[0, :, 0]
     best = coef[0, (misfit + math.log(rows) / 2 * coef[0].count_nonzero(-1)).argmin()]
-    return knots, median + best[-1] + (basis(knots) - centre)[0] @ best[:-1]
+    return knots, level + best[-1] + (basis(knots) - centre)[0] @ best[:-1]
 
 
 def _knots(index: Tensor, weights: Tensor, rows: float) -> Tensor:

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -59,6 +59,8 @@ class Loss(nn.Module, ABC):
     classifies: bool = False
     #: The fit is an index, which needs an estimated link to reach the response's scale.
     single_index: bool = False
+    #: If the loss stands for several quantiles, the loss of each, which are fitted apart.
+    quantiles: tuple[Any, ...] = ()
 
     @abstractmethod
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:

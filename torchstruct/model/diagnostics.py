@@ -8,6 +8,7 @@ from torch import Tensor
 from torchstruct.design import Design
 from torchstruct.losses import Loss
 from torchstruct.losses.masked import unmasked
+from torchstruct.numerics.arithmetic import per_weight
 from torchstruct.numerics.probes import random_signs
 from torchstruct.numerics.quantiles import repeats
 from torchstruct.numerics.tensors import TINY
@@ -22,10 +23,36 @@ _POWER_STEPS = 12
 _CLEARLY = 1.5
 _UNEQUAL = 3
 _NEARLY_ALL = 0.8
+_LEVEL, _TESTABLE_ROWS = 0.01, 20
 
 
 class InterpolationWarning(UserWarning):
     """A quantile fit passes through nearly every row, so it says little of the quantile."""
+
+
+class NoSignalWarning(UserWarning):
+    """A single-index fit has found nothing that chance would not give."""
+
+
+def warn_if_no_signal(problem: Problem, weights: Tensor) -> None:
+    """Warn unless some column, or all together, pull on the fit at a 1% significance level."""
+    design, counts = problem.design, repeats(weights)
+    slopes = problem.target if problem.loss.linear else problem.origin().dual
+    variance = ((design.weights * slopes).square() / counts.clamp_min(1)).sum(-1, keepdim=True)
+    sizes = design.sizes[..., :-1]
+    squares = per_weight(design.correlate(slopes)[..., :-1].square(), variance * sizes.square())
+    columns = (sizes > 0).sum(-1).clamp_min(1).to(sizes)
+    alone = squares.amax(-1) > torch.special.ndtri(_LEVEL / 2 / columns).square()
+    together = torch.special.gammaincc(columns / 2, squares.sum(-1) / 2) < _LEVEL
+    silent = ~(alone | together) & (counts.sum(-1) >= _TESTABLE_ROWS)
+    if silent.any():
+        where = f" in {int(silent.sum())} of {len(silent)} fits" if len(silent) > 1 else ""
+        warn_caller(
+            f"no signal was found{where}: y goes with the columns no more than by chance, so the "
+            "direction means nothing. The link may be even, like a square or a cosine, which "
+            f"{problem.loss} cannot see; or more rows are needed",
+            NoSignalWarning,
+        )
 
 
 def count_interpolated(problem: Problem, solution: Solution, weights: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torchstruct.model.diagnostics import (
     count_interpolated,
     refuse_separation,
     warn_if_interpolating,
+    warn_if_no_signal,
     warn_unless_isotropic,
 )
 from torchstruct.model.formulation import Formulation, Objective
@@ -63,7 +64,8 @@ class Fitting:
         self.reporter = Reporter(monitor)
         # Autograd refuses the tensors of inference mode, which is otherwise the faster.
         self._mode = torch.no_grad() if tracked else torch.inference_mode()
-        self.origin = Origin(model, data.X.shape[1], data.names, tol, objective.loss)
+        form = objective.loss, objective.intercept, objective.standardize
+        self.origin = Origin(model, data.X.shape[1], data.names, tol, *form, "other")
         with torch.no_grad():
             objective.check_norms(data.y.new_empty(data.X.shape[-1]))
 
@@ -98,10 +100,11 @@ class Fitting:
             validation.curve(self.objective.member(i), self.data.member(i), *arguments)
             for i in range(self.data.batch)
         ]
-        strengths, losses, best = zip(*curves, strict=True)
+        strengths, losses, errors, best = zip(*curves, strict=True)
+        parts = {"cv_strengths": strengths, "cv_losses": losses, "cv_errors": errors}
         return torch.stack(best)[:, None, None], {
             name: self._unflatten(pad_sequence(list(part), True, torch.nan)).to(self.data.dtype)
-            for name, part in {"cv_strengths": strengths, "cv_losses": losses}.items()
+            for name, part in parts.items()
         }
 
     def path(self, given: Tensor | None) -> Path:
@@ -147,6 +150,8 @@ class Fitting:
         path = self._gather(
             formulation, blocks, levels, torch.zeros_like(levels[..., 0], dtype=torch.long)
         )
+        if self.objective.loss.single_index:
+            warn_if_no_signal(formulation.plain, self.data.weights)
         if path.interpolated is not None:
             counts = path.interpolated.flatten(), path.coef.count_nonzero(-1).flatten()
             warn_if_interpolating(*counts, self.data.weights)
@@ -193,7 +198,9 @@ class Fitting:
         warn_if_unconverged(gap, self.control.tol, "fit", self._advice())
         sample = None
         if loss.single_index:
-            sample = LinkSample(data.X, data.y, data.weights, coef, intercept, data.batch_shape)
+            tau = 0.5 if loss.slopes is None else -loss.slopes[0]
+            rows = data.X, data.y, data.weights
+            sample = LinkSample(*rows, coef, intercept, data.batch_shape, tau)
         with self._tracking():
             if self.tracked is not None:
                 point = Point(*(part[members, order.argsort()] for part in join(points, 1)))
@@ -203,7 +210,7 @@ class Fitting:
                     value + (x - x.detach()).to(value) for value, x in pairs
                 )
             return Path(
-                self.origin,
+                replace(self.origin, penalty=formulation.kind(levels)),
                 sample,
                 coef=self._unflatten(coef),
                 stationarity=self._unflatten(gap[..., 0]),

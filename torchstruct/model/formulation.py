@@ -1,7 +1,7 @@
 """From a model and data to the solvers' centred problem, and from its solutions back."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -113,6 +113,15 @@ class Formulation:
     def at(self, levels: Tensor, constrained: bool | None = None) -> Problem:
         constrained = self.problem.constrained if constrained is None else constrained
         return replace(self.problem, levels=levels, constrained=constrained)
+
+    def kind(self, levels: Tensor) -> Literal["none", "l1", "other"]:
+        """How the coefficients are penalised at these levels."""
+        plain, profile = self.plain, self.plain.profiles[0]
+        if plain.fixed is not None or profile.cone is not None or self.problem.lifting is not None:
+            return "other"
+        if not (plain.constrained or levels.any()):
+            return "none"
+        return "l1" if profile.polyhedral else "other"
 
     def estimates(self, block: Block) -> Estimates:
         """The block's solutions."""

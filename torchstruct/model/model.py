@@ -1,7 +1,8 @@
 """A loss composed with a penalty or a constraint."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -25,16 +26,21 @@ from torchstruct.solvers.problem import Term
 if TYPE_CHECKING:
     from torchstruct.model.program import Program
 
-_RULES: dict[str, CrossValidation | Pivotal] = {"cv": CrossValidation(), "pivotal": Pivotal()}
+_Result = TypeVar("_Result", Fit, Path)
+_RULES: dict[str, CrossValidation | Pivotal] = {
+    "cv": CrossValidation(),
+    "cv1se": CrossValidation(rule="1se"),
+    "pivotal": Pivotal(),
+}
 
 
 class Model(nn.Module):
     """Minimise Σ wᵢ loss(⟨xᵢ, coef⟩ + intercept, yᵢ) / Σ wᵢ, plus a penalty, within a set.
 
     A norm with no factor (or a constraint with no radius) has it chosen by cross-validation. Any
-    norm has it chosen when `tune` is `"cv"`, `"pivotal"`, a `CrossValidation` or a `Pivotal`. With
-    `standardize`, the norm sees each coefficient times its column's standard deviation; results
-    stay in the original units.
+    norm has it chosen when `tune` is `"cv"`, `"cv1se"`, `"pivotal"`, a `CrossValidation` or a
+    `Pivotal`. With `standardize`, the norm sees each coefficient times its column's standard
+    deviation; results stay in the original units.
 
     >>> X = torch.tensor([[0.0, 1.0], [1.0, 0.0], [2.0, 1.0], [3.0, 0.0], [4.0, 1.0]])
     >>> y = torch.tensor([1.0, 3.0, 5.0, 700.0, 9.0])
@@ -105,6 +111,16 @@ class Model(nn.Module):
         options = self.intercept, self.standardize, fixed
         return Objective(self.loss, first.norm, first.constrained, *options), data
 
+    def _by_quantile(self) -> list["Model"]:
+        """The model of each quantile, if the loss has several."""
+        options = {"intercept": self.intercept, "standardize": self.standardize, "tune": self.tune}
+        terms = self.penalty, self.constraint
+        return [Model(loss, *terms, **options) for loss in self.loss.quantiles]  # type: ignore[arg-type]
+
+    def _stacked(self, results: list[_Result]) -> _Result:
+        origin = replace(results[0].origin, model=repr(self), loss=self.loss)
+        return type(results[0]).stack(results, origin)
+
     def _tracks(self, data: Data, levels: Tensor | None) -> bool:
         """Whether the results should carry gradients."""
         smooth = self.loss.slopes is None and not self.loss.linear
@@ -128,6 +144,9 @@ class Model(nn.Module):
         default the fastest method that applies is used. `max_iter` limits the steps of an
         iterative method. `monitor` is called with a `Progress` as the work goes on.
         """
+        if models := self._by_quantile():
+            arguments = X, y, sample_weight, tol, solver, monitor, max_iter
+            return self._stacked([model.fit(*arguments) for model in models])
         terms = self._terms()
         level = terms[0].level if self.tune is None else None
         objective, data = self._pose(
@@ -161,6 +180,10 @@ class Model(nn.Module):
         """
         if not self.adjustable:
             raise ValueError("a path needs a penalty or a constraint with a radius")
+        if models := self._by_quantile():
+            keywords = {"radii": radii, "sample_weight": sample_weight, "tol": tol}
+            keywords |= {"solver": solver, "monitor": monitor, "max_iter": max_iter}
+            return self._stacked([model.path(X, y, strengths, **keywords) for model in models])
         terms = self._terms(None if strengths is None and radii is None else strengths is None)
         name, given, other = "strengths", strengths, radii
         if terms[0].constrained:
@@ -195,6 +218,16 @@ class Model(nn.Module):
 
         A constraint adds nothing. A penalty with no factor needs `strength`, as in `fit.strength`.
         """
+        if models := self._by_quantile():
+            parts = (
+                models,
+                as_tensor(coef, "coef").unbind(-2),
+                *_each(len(models), intercept, strength),
+            )
+            values = [
+                m.objective(X, y, c, b, sample_weight, s) for m, c, b, s in zip(*parts, strict=True)
+            ]
+            return torch.stack(values, -1)
         term = self._terms(radius_varies=False)[0]
         level = term.level if strength is None else as_level(strength, "strength")
         if level is None and not term.constrained:
@@ -221,6 +254,21 @@ class Model(nn.Module):
                 gauge(exact / unflattened(units)) for gauge in gauges
             )
         return value.to(data.dtype)
+
+    def selection_frequencies(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        draws: int = 100,
+        fraction: float = 0.5,
+        seed: int = 0,
+    ) -> Tensor:
+        """How often each column is used, in fits to random subsamples of this share of the rows."""
+        from torchstruct.model import selection  # It fits models of its own.
+
+        return selection.selection_frequencies(self, X, y, sample_weight, draws, fraction, seed)
 
     def as_pyro(
         self,
@@ -256,3 +304,11 @@ class Model(nn.Module):
             rows = program.Rows.of(as_matrix(X).detach(), y, sample_weight)
             fit = self.fit(X, y, sample_weight)
             return translation.translate(objective, data.detach(), rows, fit, request)
+
+
+def _each(count: int, *values: Any) -> list[Any]:
+    """Each value for each of `count` quantiles, which share it or lie on its last axis."""
+    tensors = (None if x is None else torch.atleast_1d(as_tensor(x, "a level")) for x in values)
+    return [
+        [x] * count if x is None else x.expand(*x.shape[:-1], count).unbind(-1) for x in tensors
+    ]

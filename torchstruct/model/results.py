@@ -3,15 +3,17 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from torchstruct.design import Matrix, linear_combination, submatrix
 from torchstruct.inference.link import Link, LinkSample
 from torchstruct.losses import Loss
+from torchstruct.model.band import Band
 from torchstruct.model.data import as_matrix, broadcast_batches, column_names
 from torchstruct.model.summary import describe_fit, describe_path
 from torchstruct.numerics.tensors import EPSILON, for_autograd
@@ -27,6 +29,10 @@ class Origin:
     tol: float
     #: The loss's kind and its map to y's scale.
     loss: Loss
+    intercept: bool
+    standardize: bool
+    #: "l1" is one weighted ℓ1 penalty or ball, and "none" has no term or only a strength of 0.
+    penalty: Literal["none", "l1", "other"]
     #: The rule that chose the strength or radius, if one did.
     tuning: str | None = None
 
@@ -43,6 +49,29 @@ class _Result(nn.Module, ABC):
         self.origin = origin
         for name, tensor in tensors.items():
             self.register_buffer(name, None if tensor is None else for_autograd(tensor))
+
+    @classmethod
+    def stack(cls, results: list[Self], origin: Origin) -> Self:
+        """The results of several quantiles as one, with their axis last before any other's."""
+        axis, tensors = results[0].gap.ndim, {}
+        for name, _ in results[0].named_buffers(recurse=False, remove_duplicate=False):
+            parts = [getattr(result, name) for result in results]
+            if name.startswith("cv_"):
+                length = max(part.shape[-1] for part in parts)
+                parts = [pad(x, (0, length - x.shape[-1]), value=torch.nan) for x in parts]
+            tensors[name] = torch.stack(parts, axis)
+        return cls._stacked(results, origin, tensors)
+
+    @classmethod
+    @abstractmethod
+    def _stacked(cls, results: list[Self], origin: Origin, tensors: dict[str, Tensor]) -> Self:
+        """The stack with these tensors, and with its links."""
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        """The leading axes, without those of a path's levels and of several quantiles."""
+        own = isinstance(self, Path) + bool(self.origin.loss.quantiles)
+        return self.gap.shape[: self.gap.ndim - own]
 
     @property
     def gap(self) -> Tensor:
@@ -64,20 +93,24 @@ class _Result(nn.Module, ABC):
         return self.predict(X)
 
     def predict(self, X: Any) -> Tensor:
-        """Predictions on y's scale."""
+        """Predictions on y's scale. Several quantiles are sorted, so they never cross."""
         matrix = self._matrix(X)
         linear = self._combine(matrix, self.coef, self.intercept)
-        if self.origin.loss.slopes:  # A quantile of exactly 0 must not come back as rounding.
+        if self.origin.loss.single_index:
+            linear = self._through_link(linear)
+        elif self.origin.loss.slopes:  # A quantile of exactly 0 must not come back as rounding.
             used = self.coef.reshape(-1, matrix.shape[-1]).any(0).nonzero()[:, 0]
             columns = submatrix(matrix.detach(), used.to(matrix.device)).abs()
             sizes = self._combine(columns, self.coef[..., used].abs(), self.intercept.abs())
             rounding = (2 * torch.finfo(linear.dtype).eps + 64 * EPSILON) * sizes
-            return linear - linear.detach().where(linear.abs() <= rounding, 0)
-        return self._through_link(self.origin.loss.response(linear))
+            linear = linear - linear.detach().where(linear.abs() <= rounding, 0)
+        predicted = self.origin.loss.response(linear)
+        return predicted.mT.sort(-1).values if self.origin.loss.quantiles else predicted
 
     def linear_predictor(self, X: Any) -> Tensor:
         """X @ coef + intercept."""
-        return self._combine(self._matrix(X), self.coef, self.intercept)
+        linear = self._combine(self._matrix(X), self.coef, self.intercept)
+        return linear.mT if self.origin.loss.quantiles else linear
 
     def _matrix(self, X: Any) -> Matrix:
         names, given = self.origin.names, column_names(X)
@@ -93,45 +126,92 @@ class _Result(nn.Module, ABC):
         matrix = matrix if matrix.dtype in (torch.float32, torch.float64) else matrix.double()
         return matrix if torch.is_tensor(X) else matrix.to(self.coef.device)
 
-    @abstractmethod
     def _combine(self, X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
-        """X @ coef + intercept, with this result's axes."""
+        """X @ coef + intercept, with this result's axes and then the rows'."""
+        batch = self.batch_shape
+        broadcast_batches({"X": X.shape[:-2], "the fit": batch})
+        own = intercept.shape[len(batch) :]
+        flat = coef.to(X.device, X.dtype).reshape(*batch, own.numel(), coef.shape[-1])
+        linear = linear_combination(X, flat)
+        return linear.reshape(*linear.shape[:-2], *own, -1) + intercept.to(flat)[..., None]
 
     @abstractmethod
     def _through_link(self, linear: Tensor) -> Tensor:
         """The linear predictor on y's scale."""
 
 
-def _linear(X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
-    """Predictions (*batch, k, n) of coefficients (*batch, k, p)."""
-    broadcast_batches({"X": X.shape[:-2], "the fit": coef.shape[:-2]})
-    coef = coef.to(X.device, X.dtype)
-    return linear_combination(X, coef) + intercept.to(coef)[..., None]
-
-
 class Fit(_Result):
-    """A fitted model. Every attribute has the batch axes first.
+    """A fitted model. Every attribute has the batch axes first, and then that of any quantiles.
 
     `gap` bounds the objective's relative distance from the optimum. A `strength` or `radius`
-    that does not apply is None. After cross-validation, `cv_strengths` and `cv_losses`
-    hold the curve. A single-index fit has a `link`, and a quantile fit counts the rows that it
-    passes through as `interpolated`.
+    that does not apply is None. After cross-validation, `cv_strengths`, `cv_losses` and their
+    standard errors `cv_errors` hold the curve. A single-index fit has a `link`, and a quantile fit
+    counts the rows that it passes through as `interpolated`.
     """
 
     strength: Tensor | None
     radius: Tensor | None
     cv_strengths: Tensor | None
     cv_losses: Tensor | None
+    cv_errors: Tensor | None
 
-    def __init__(self, origin: Origin, link: Link | None, **tensors: Tensor | None) -> None:
-        super().__init__(origin, **{"cv_strengths": None, "cv_losses": None} | tensors)
-        self.link = link
+    def __init__(
+        self, origin: Origin, link: Link | LinkSample | None, **tensors: Tensor | None
+    ) -> None:
+        optional = "strength", "radius", "interpolated", "cv_strengths", "cv_losses", "cv_errors"
+        super().__init__(origin, **dict.fromkeys(optional) | tensors)
+        self._link = link
+
+    @property
+    def link(self) -> Link | None:
+        """A single-index fit's link. It can cost more than the fit, so it waits to be asked for."""
+        if isinstance(self._link, LinkSample):
+            self._link = self._link.link(0)
+        return self._link
+
+    @classmethod
+    def _stacked(cls, results: list[Self], origin: Origin, tensors: dict[str, Tensor]) -> Self:
+        links = [(fit.link.knots, fit.link.values) for fit in results if fit.link is not None]
+        parts = [torch.stack(part, -2) for part in zip(*links, strict=True)]
+        return cls(origin, Link(*parts) if links else None, **tensors)
 
     def __repr__(self) -> str:
         return describe_fit(self)
 
-    def _combine(self, X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
-        return _linear(X, coef[..., None, :], intercept[..., None])[..., 0, :]
+    def quantile(self, index: int) -> "Fit":
+        """The fit of one of several quantiles. Its predictions are not sorted with the others'."""
+        if not self.origin.loss.quantiles:
+            raise ValueError(f"this is a fit of {self.origin.loss}, not of several quantiles")
+        loss, axis = self.origin.loss.quantiles[index], len(self.batch_shape)
+        model = self.origin.model.replace(repr(self.origin.loss), repr(loss))
+        link = self.link and Link(*(part.select(axis, index) for part in self.link.buffers()))
+        tensors = self.named_buffers(recurse=False, remove_duplicate=False)
+        return Fit(
+            replace(self.origin, model=model, loss=loss),
+            link,
+            **{name: tensor.select(axis, index) for name, tensor in tensors},
+        )
+
+    def calibrate(self, X: Any, y: Any, coverage: float = 0.9, floor: float | None = None) -> Band:
+        """A band that holds new responses with this probability, from rows not used in the fit.
+
+        `floor` is the least value that y can take, such as 0 for a cost.
+        """
+        return Band.calibrated(self, X, y, coverage, floor)
+
+    def confidence_intervals(
+        self, X: Any, y: Any, level: float = 0.95, sample_weight: Any = None
+    ) -> Tensor:
+        """The two ends (..., p, 2) of each coefficient's interval, from the rows of the fit."""
+        from torchstruct.model import intervals  # It fits models of its own.
+
+        return intervals.confidence_intervals(self, X, y, level, sample_weight)
+
+    def refit(self, X: Any, y: Any, sample_weight: Any = None) -> "Fit":
+        """The unpenalised fit on the columns that this one uses."""
+        from torchstruct.model import selection  # It fits models of its own.
+
+        return selection.refit(self, X, y, sample_weight)
 
     def _through_link(self, linear: Tensor) -> Tensor:
         return linear if self.link is None else self.link(linear)
@@ -144,12 +224,17 @@ class Path(_Result):
     radii: Tensor | None
 
     def __init__(self, origin: Origin, sample: LinkSample | None, **tensors: Tensor | None) -> None:
-        super().__init__(origin, **{"strengths": None, "radii": None} | tensors)
+        super().__init__(origin, **dict.fromkeys(["strengths", "radii", "interpolated"]) | tensors)
         # Links cost more than the path itself, so each is estimated when it is asked for.
         self.sample = sample
 
+    @classmethod
+    def _stacked(cls, results: list[Self], origin: Origin, tensors: dict[str, Tensor]) -> Self:
+        samples = [path.sample for path in results if path.sample is not None]
+        return cls(origin, LinkSample.stack(samples) if samples else None, **tensors)
+
     def __len__(self) -> int:
-        return self.gap.shape[-1]
+        return self.gap.shape[len(self.batch_shape)]
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))
@@ -159,26 +244,19 @@ class Path(_Result):
 
     def fit_at(self, index: int, **curve: Tensor) -> Fit:
         """The fit at one level, with a cross-validation curve if that chose it."""
-        return Fit(
-            self.origin,
-            None if self.sample is None else self.sample.link(index),
-            strength=None if self.strengths is None else self.strengths[..., index],
-            radius=None if self.radii is None else self.radii[..., index],
-            coef=self.coef[..., index, :].clone(),
-            intercept=self.intercept[..., index],
-            objective=self.objective[..., index],
-            stationarity=self.stationarity[..., index],
-            interpolated=None if self.interpolated is None else self.interpolated[..., index],
-            **curve,
-        )
+        singular, axis = {"strengths": "strength", "radii": "radius"}, len(self.batch_shape)
+        tensors = {
+            singular.get(name, name): tensor.select(axis, index).clone()
+            for name, tensor in self.named_buffers(recurse=False, remove_duplicate=False)
+        }
+        return Fit(self.origin, self.sample and self.sample.at(index), **tensors, **curve)
 
     def __repr__(self) -> str:
         return describe_path(self)
 
-    def _combine(self, X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
-        return _linear(X, coef, intercept)
-
     def _through_link(self, linear: Tensor) -> Tensor:
         if self.sample is None:
             return linear
-        return torch.stack([self.sample.link(i)(linear[..., i, :]) for i in range(len(self))], -2)
+        axis = -3 if self.origin.loss.quantiles else -2
+        levels = enumerate(linear.unbind(axis))
+        return torch.stack([self.sample.link(i)(level) for i, level in levels], axis)

@@ -36,6 +36,8 @@ _STRENGTH_SPREAD = 2.0
 
 def check_translatable(loss: Loss, terms: list[Stated], strength: Any, penalised: bool) -> None:
     """Raise unless the loss has a likelihood, and the terms and the strength make a prior."""
+    if loss.quantiles:
+        raise ValueError("several quantiles give y no one distribution; use one tau at a time")
     if loss.single_index:
         raise ValueError(
             f"{loss} has no likelihood: it fits a direction and leaves the link unknown, so it "

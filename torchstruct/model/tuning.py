@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchstruct.losses.masked import unmasked
 from torchstruct.model.data import Data
+from torchstruct.model.folds import are_pairs, fold_counts, is_splitter
 from torchstruct.model.formulation import Objective
 from torchstruct.model.grids import top_strength
 from torchstruct.monitoring.progress import Progress, Reporter
-from torchstruct.numerics.tensors import as_labels, inner
+from torchstruct.numerics.tensors import as_labels, from_host, inner, to_host
 from torchstruct.solvers.choice import solve
 from torchstruct.solvers.loop import Control, warn_if_unconverged
-from torchstruct.solvers.problem import Problem
+from torchstruct.solvers.problem import WINSOR, Problem
 
 _PER_DECADE = 20
 _PATIENCE = 10
@@ -28,16 +28,18 @@ _SEARCHED, _DEEPEST = 3, 6
 
 
 class Curve(NamedTuple):
-    """The strengths tried, their mean held-out losses, and the best strength."""
+    """The strengths tried, their mean held-out losses with standard errors, and the choice."""
 
     strengths: Tensor
     losses: Tensor
+    errors: Tensor
     best: Tensor
 
 
 class _Trial(NamedTuple):
     #: The held-out loss less that of the best constant, which leaves an outlier's size out.
     excess: float
+    error: float
     gap: Tensor
     support: float
 
@@ -46,46 +48,41 @@ class _Trial(NamedTuple):
 class CrossValidation:
     """K-fold cross-validation on the model's own loss.
 
-    `folds` is their number, or one fold label per row. Centring, scaling and scores are learnt
-    inside each training fold.
+    `folds` is their number, one fold label per row, a list of (train, test) rows, or a
+    scikit-learn splitter, which is given `groups`. `rule="1se"` picks the largest strength within
+    one standard error of the least loss. Centring, scaling and scores are learnt in each fold.
     """
 
     folds: Any = 5
     seed: int = 0
+    groups: Any = None
+    rule: str = "min"
 
     def __repr__(self) -> str:
-        folds = self.folds if isinstance(self.folds, Integral) else f"<{len(self.folds)} labels>"
-        return f"CrossValidation(folds={folds}, seed={self.seed})"
+        named = isinstance(self.folds, Integral) or is_splitter(self.folds)
+        folds = self.folds if named else f"<{len(self.folds)} listed>"
+        rule = "" if self.rule == "min" else f", rule={self.rule!r}"
+        return f"CrossValidation(folds={folds}, seed={self.seed}{rule})"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.folds, Integral):
-            as_labels(self.folds, "folds, unless it is their number,", "row")
-        elif int(self.folds) < 2:
-            raise ValueError(f"folds must be at least 2, but is {self.folds}")
-
-    def held_out(self, used: Tensor, classes: Tensor | None = None) -> Tensor:
-        """Which of the `used` rows each fold holds out, of shape (folds, n).
-
-        Random folds get equal shares of each of the `classes`.
-        """
-        rows = used.nonzero()[:, 0].cpu().numpy()
+        if self.rule not in ("min", "1se"):
+            raise ValueError(f'rule must be "min" or "1se", but is {self.rule!r}')
+        if self.groups is not None and not is_splitter(self.folds):
+            raise ValueError("groups needs a splitter, such as GroupKFold(); or pass them as folds")
         if isinstance(self.folds, Integral):
-            labels = np.random.default_rng(self.seed).permutation(len(rows))
-            if classes is not None:
-                labels = np.lexsort([labels, classes.cpu().numpy()[rows]]).argsort()
-            labels %= int(self.folds)
-        elif len(self.folds) == len(used):
-            labels = as_labels(as_labels(self.folds, "folds", "row")[rows], "folds", "row")
-        else:
-            raise ValueError(f"folds has {len(self.folds)} labels, but X has {len(used)} rows")
-        if labels.max() == 0:
-            raise ValueError(
-                "cross-validation needs rows of positive weight in at least 2 folds; "
-                "add rows, or give the strength or radius"
-            )
-        held = np.zeros((labels.max() + 1, len(used)), dtype=bool)
-        held[labels, rows] = True
-        return torch.from_numpy(held).to(used.device)
+            if int(self.folds) < 2:
+                raise ValueError(f"folds must be at least 2, but is {self.folds}")
+        elif not (is_splitter(self.folds) or are_pairs(self.folds)):
+            as_labels(self.folds, "folds, unless it is their number,", "row")
+
+    def _weights(self, data: Data, stratify: bool) -> tuple[Tensor, Tensor]:
+        """The weights (folds, 1, n) to train with, and those to test with, which sum to 1."""
+        rows = to_host(data.y[0, 0]), to_host(data.weights[0, 0] > 0)
+        counts = fold_counts(self.folds, self.groups, self.seed, *rows, stratify)
+        training, testing = (from_host(x, data.y)[:, None] * data.weights for x in counts)
+        if self.rule == "1se" and len(testing) < 2:
+            raise ValueError("the one-standard-error rule needs at least 2 folds")
+        return training, testing / testing.sum()
 
     def curve(
         self, objective: Objective, data: Data, control: Control, solver: str | None, to: Reporter
@@ -96,21 +93,19 @@ class CrossValidation:
                 f"{objective.loss} is linear, so cross-validation would always pick the weakest "
                 "penalty; add a ball such as L2() <= 1, or state the strength of a Ridge"
             )
-        classes = data.y[0, 0] if objective.loss.classifies else None
-        held = self.held_out(data.weights[0, 0] > 0, classes)[:, None]
+        weights, testing = self._weights(data, objective.loss.classifies)
         objective = replace(objective, constrained=False)
         strengths, searched = _grid(objective, data)
-        training = replace(data, weights=data.weights * ~held, batch_shape=held.shape[:1])
-        levels = strengths[None, :, None].expand(len(held), -1, 1)
+        training = replace(data, weights=weights, batch_shape=weights.shape[:1])
+        levels = strengths[None, :, None].expand(len(weights), -1, 1)
         formulation = objective.formulate(training, levels)
         problem, plain = formulation.problem, formulation.plain
         # The held-out rows have no weight in training, but now they count.
         plain = replace(plain, loss=unmasked(plain.loss))
-        testing = data.weights * held / data.weights.sum()
         null = plain.constant.expand(-1, -1, plain.design.rows)
         baseline = float(inner(testing, plain.loss(null, plain.target)).sum())
         tie = 1e-9 * float(problem.null_size.mean())
-        crowded = float((training.weights > 0).sum()) / len(held) / 2
+        crowded = float((training.weights > 0).sum()) / len(weights) / 2
         trials: list[_Trial] = []
         best = 0
         for step, trial in enumerate(_trials(problem, plain, testing, control, solver)):
@@ -129,7 +124,11 @@ class CrossValidation:
         advice = "The chosen strength may be off; raise max_iter or tol, or standardize X."
         warn_if_unconverged(gaps, control.tol, "cross-validation fit", advice)
         losses = strengths.new_tensor([baseline + trial.excess for trial in trials])
-        return Curve(strengths[: len(trials)], losses, strengths[best])
+        if self.rule == "1se":
+            enough = trials[best].excess + trials[best].error
+            best = next(step for step, trial in enumerate(trials) if trial.excess <= enough)
+        errors = strengths.new_tensor([trial.error for trial in trials])
+        return Curve(strengths[: len(trials)], losses, errors, strengths[best])
 
 
 def _grid(objective: Objective, data: Data) -> tuple[Tensor, int]:
@@ -159,12 +158,22 @@ def _trials(
         coef, gap = block.solution.coef, block.solution.gap
         design = problem.restrict(block.columns).design
         predictions = (design.member(i).predict(coef[i : i + 1]) for i in range(problem.batch))
-        excess = torch.stack(list(map(_excess, judges, predictions, testing))).sum(0).tolist()
+        sums = torch.stack(list(map(_held_out, judges, predictions, testing)))
+        excess, error = sums[:, 0].sum(0), _standard_error(sums[:, 1], testing.sum(-1))
         support = (coef[..., :-1] != 0).sum(-1).double().mean(0).tolist()
-        yield from map(_Trial, excess, gap[..., 0].T, support)
+        yield from map(_Trial, excess.tolist(), error.tolist(), gap[..., 0].T, support)
 
 
-def _excess(fold: Problem, prediction: Tensor, weights: Tensor) -> Tensor:
-    prediction = prediction[..., : fold.design.rows]
-    change = fold.loss.change(fold.constant.expand_as(prediction), prediction, fold.target)
-    return inner(weights, change).flatten()
+def _held_out(fold: Problem, prediction: Tensor, weights: Tensor) -> Tensor:
+    """Each level's weighted excess loss, and its loss with a robust loss's outliers drawn in."""
+    prediction, target = prediction[..., : fold.design.rows], fold.target
+    change = fold.loss.change(fold.constant.expand_as(prediction), prediction, target)
+    if fold.loss.linear_beyond is not None:
+        target = target.clamp(prediction - WINSOR * fold.spread, prediction + WINSOR * fold.spread)
+    return inner(weights, torch.cat([change, fold.loss(prediction, target)]))[..., 0]
+
+
+def _standard_error(sums: Tensor, shares: Tensor) -> Tensor:
+    """That of the mean of the folds' losses, from their weighted `sums` (folds, levels)."""
+    deviations = sums / shares - sums.sum(0)
+    return ((shares * deviations.square()).sum(0) / (len(sums) - 1)).sqrt()

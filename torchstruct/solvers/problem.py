@@ -19,7 +19,7 @@ from torchstruct.numerics.tensors import Members, member
 from torchstruct.solvers.ties import Tied
 
 # Residuals of a robust loss count in the gap's scale up to this many typical sizes.
-_WINSOR = 10
+WINSOR = 10
 _NEGLIGIBLE = 1e-4
 
 
@@ -166,7 +166,7 @@ class Problem:
     def has_outliers(self) -> bool:
         """Whether the loss is robust, and some target is far from the rest."""
         robust = self.loss.linear_beyond is not None
-        return robust and bool((self.target.abs() > _WINSOR * self.spread).any())
+        return robust and bool((self.target.abs() > WINSOR * self.spread).any())
 
     def weakened(self, tol: float) -> "Problem":
         """What an iterative method should aim at, to be certified within `tol`.
@@ -232,7 +232,7 @@ def _sizes(design: Design, target: Tensor, loss: Loss, constant: Tensor) -> tupl
         if loss.slopes is None:  # Its centre can lie a hair from a heavy tie, which is no spread.
             median = weighted_quantile(target, design.weights, 0.5)
             spread = spread.maximum(robust_deviation(target - median, design.weights))
-        return spread, design.mean(loss(null, target.clamp(-_WINSOR * spread, _WINSOR * spread)))
+        return spread, design.mean(loss(null, target.clamp(-WINSOR * spread, WINSOR * spread)))
     if loss.of_residual or loss.linear:
         return design.mean(target.square()).sqrt(), design.mean(loss(null, target))
     slope = design.mean(loss.derivative(null, target).square()).sqrt()
