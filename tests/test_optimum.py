@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import torchstruct as ts
+from torchstruct import distributions as dist
 from torchstruct.solvers import folding
 from torchstruct.solvers.certificate import certify, gap_scale
 from torchstruct.solvers.problem import Point
@@ -149,3 +150,13 @@ def test_folding_solves_a_very_tall_problem_on_few_rows(make_norm, monkeypatch):
     )
     assert ts.Model(ts.Check(), 0.004 * make_norm(6)).fit(*regression(400_000, 6)).converged
     assert 0 < sum(sizes) < 30_000
+
+
+def test_a_group_ball_in_which_the_fit_nearly_interpolates():
+    # Long steps come early here, and a round that they leave unfinished lands far away.
+    design, coef = dist.GaussianDesign(500), dist.GroupSparseCoef(500, 5, 3, positions="first")
+    generator = dist.Generator(design, coef, dist.Linear(dist.GaussianNoise(0.5)))
+    data, norm = generator.sample(130, seed=3809799921174715160), ts.GroupL2(np.arange(500) // 5)
+    fit = ts.Model(ts.Check(0.9), constraint=norm <= norm(data.coef)).fit(data.X[:40], data.y[:40])
+    assert fit.converged
+    assert 0 < fit.objective < 0.01

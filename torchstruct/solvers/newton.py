@@ -22,6 +22,8 @@ _MAX_NEWTON_STEPS = 25
 _MAX_SEARCH_STEPS = 12
 _MAX_SIGMA = 1e10
 _MAX_FAILURES = 8
+# An unfinished round is undone if it raises the objective by this share of the null fit's.
+_WORSE = 0.01
 # The dual's proximal term, relative to the other two.
 _DAMPING = 0.15
 # A round ends when the squared error is within this many times the squared move.
@@ -150,6 +152,13 @@ class _Round:
             self.caution = raised.where(length < 0.9, self.caution / 4)
 
 
+def _is_worse(problem: Problem, coef: Tensor, before: Tensor) -> bool:
+    old, new = problem.design.predict(before), problem.design.predict(coef)
+    rise = problem.design.mean(problem.loss.change(old, new, problem.target))
+    rise += problem.penalty(coef) - problem.penalty(before)
+    return not problem.tied and bool((rise > _WORSE * problem.null_size).any())
+
+
 def _rounds(problem: Problem, start: Point) -> Iterator[Point]:
     proximal, sigma = Proximal(problem), 1.0
     centre, prediction = start, problem.design.predict(start.coef)
@@ -161,6 +170,9 @@ def _rounds(problem: Problem, start: Point) -> Iterator[Point]:
         yield Point(state.coef, state.slope)
         if steps == _MAX_NEWTON_STEPS and sigma > 1e3:  # So long a step can land anywhere.
             sigma, failures = sigma / 8, failures + 1
+            continue
+        if steps == _MAX_NEWTON_STEPS and _is_worse(problem, state.coef, centre.coef):
+            sigma /= 4
             continue
         centre, prediction = Point(state.coef, state.dual), state.prediction
         # Where the fit interpolates, the dual is as small as the strength.
