@@ -16,8 +16,8 @@ from torchstruct.geometry import (
     sample_size,
     statistical_dimension,
 )
+from torchstruct.geometry.duals import rough_dual
 from torchstruct.geometry.subgradients import residual_map
-from torchstruct.geometry.widths import _rough_dual
 
 from cases import NORMS, PENALTIES, assert_close, over
 from own import Largest
@@ -107,7 +107,7 @@ def test_a_priced_column_leaves_a_fused_norm_no_null_space():
 def test_the_rough_dual_of_a_sum_is_near_the_exact_one(third):
     norm = (NORMS["weighted l1 + fused"](12) + third).for_shape((12,))
     v = torch.tensor(np.random.default_rng(0).normal(size=(3, 12)))
-    assert_close(_rough_dual(norm, v), norm.dual(v), 5e-3)
+    assert_close(rough_dual(norm, v), norm.dual(v), 5e-3)
 
 
 def test_standard_errors_are_the_spread_over_seeds():

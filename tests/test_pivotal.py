@@ -4,7 +4,6 @@ import torch
 from scipy import stats
 
 import torchstruct as ts
-from torchstruct.norms.split import rough_dual
 
 from cases import (
     PENALTIES,
@@ -111,12 +110,6 @@ def test_a_seminorm_on_uneven_columns_and_a_linear_loss_are_tuned():
     rows = np.random.default_rng(0).normal(size=(400, 50))
     passive = pivotal(ts.SIRLinear(), constraint=ts.L2() <= 1).fit(rows, rows[:, :2].sum(1) > 0)
     assert passive.coef.nonzero()[:, 0].tolist() == [0, 1]
-
-
-@over("make_norm", PENALTIES, ["weighted l1 + fused", "l1 + nuclear"])
-def test_the_rough_dual_of_a_split_sum_is_within_a_per_cent(make_norm):
-    v = torch.tensor(X[:1])
-    assert_close(rough_dual(make_norm(12), v), make_norm(12).dual(v), 0.01)
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,8 @@ def parse(kind: type[Kind], args: Sequence[str] | None = None) -> tuple[Kind, di
     parser.add_class_arguments(kind)
     with _one_line_errors():
         parsed = parser.parse_args(args)
-    resolved = yaml.safe_load(parser.dump(parsed, skip_unset=False))
-    values = parser.instantiate(parsed)
+        resolved = yaml.safe_load(parser.dump(parsed, skip_unset=False))
+        values = parser.instantiate(parsed)
     return kind(**{key: values[key] for key in resolved}), resolved
 
 
@@ -76,6 +76,7 @@ def _check_device(name: str) -> None:
 def _one_line_errors(prefix: str = "") -> Iterator[None]:
     try:
         yield
-    except (ArgumentError, ImportError, AttributeError) as error:  # Those two: a wrong class path.
+    # A wrong class path gives the last two.
+    except (ArgumentError, TypeError, ValueError, ImportError, AttributeError) as error:
         lines = (line.strip().removeprefix("- ") for line in str(error).splitlines())
         raise ValueError(prefix + " ".join(x for x in lines if not _NOISE.match(x))) from None

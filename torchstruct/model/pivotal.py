@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchstruct.geometry.duals import rough_dual
 from torchstruct.losses import Squared
 from torchstruct.model.formulation import Formulation
-from torchstruct.norms.split import rough_dual
 from torchstruct.numerics.arithmetic import per_weight
 from torchstruct.numerics.quantiles import repeats
 from torchstruct.numerics.tensors import from_host

@@ -3,15 +3,12 @@
 import torch
 from torch import Tensor
 
-from torchstruct.norms.base import Norm
 from torchstruct.norms.chain import chained, exact_parts
 from torchstruct.norms.profile import Traits
 from torchstruct.norms.summed import Summed, dual_by_prox
 from torchstruct.numerics.acceleration import fixed_point
-from torchstruct.numerics.arithmetic import Number, per_weight
-from torchstruct.numerics.tensors import inner, matching
-
-_ROUGH_STEPS = 100
+from torchstruct.numerics.arithmetic import Number
+from torchstruct.numerics.tensors import matching
 
 
 class Split(Summed):
@@ -48,29 +45,6 @@ class Split(Summed):
         if len(parts) == 1:
             return parts[0].dual(v)
         return dual_by_prox(Split(parts), v)
-
-
-def rough_dual(norm: Norm, v: Tensor) -> Tensor:
-    """The dual norm; for a sum with no exact prox, to a few per cent and far sooner than `dual`.
-
-    It is 1 / min R(x) over ⟨v, x⟩ = 1, which Douglas–Rachford steps on a copy per term approach.
-    """
-    fitted = norm.for_shape(v.shape[-1:])
-    if not isinstance(fitted, Split):
-        return fitted.dual(v)
-    terms, length = fitted.terms, torch.linalg.vector_norm(v, dim=-1, keepdim=True)
-    unit = per_weight(v, length)
-    first = fitted(unit)[..., None]
-    step = (min(1.5 * v.shape[-1] ** 0.5, 75) * len(terms) / first).nan_to_num(posinf=1.0)
-    states = unit.expand(len(terms), *unit.shape)
-    for _ in range(_ROUGH_STEPS):
-        points = torch.stack([t.shrink(x, step) for t, x in zip(terms, states, strict=True)])
-        slopes, mean = (states - points) / step, (2 * points - states).mean(0)
-        common = mean + unit * (1 - inner(unit, mean))
-        states = states + 1.5 * (common - points)
-    # A norm is its product with a subgradient, and this sum errs only in the second order.
-    least = inner(slopes.sum(0), common)
-    return per_weight(length, least.where(least > 1e-6 * first, 0))[..., 0]
 
 
 def agreed(point: Tensor, copies: list[Tensor]) -> Tensor:
