@@ -236,6 +236,13 @@ def test_greedy_learns_with_any_loss_and_norm(loss, norm):
     assert right.mean() > 0.85
 
 
+def test_an_unpenalised_column_that_separates_the_clicks_does_not_stop_learning():
+    contexts, actions, _ = logged(30)
+    policy = B.Greedy(ts.L1().on(slice(1, None)), ts.Logistic())
+    policy.update(contexts, actions, contexts[np.arange(30), actions, 0] > 0)
+    assert policy.coef.argmax() == 0 and policy.coef.isfinite().all()
+
+
 def test_the_summary_gives_the_fit_to_the_rows():
     contexts, actions, rewards = logged(300)
     policies = (B.Greedy(ts.L1(), loss, shared=False) for loss in (None, ts.Huber(1e6)))
@@ -309,8 +316,8 @@ def test_a_saved_file_has_the_permissions_of_any_other_and_keeps_them(tmp_path):
 @pytest.mark.parametrize("normalize", [True, False])
 def test_off_policy_intervals_cover_the_value(normalize):
     environment = B.GaussianArms([1.0, -1.0, 0.5], 3, noise=0.5, runs=300)
-    log = B.simulate(B.EpsilonGreedy(0.4), environment, 300, diagnostics=False).policy.log
-    contexts = environment.play(0, 300, log).contexts
+    log = B.simulate(B.EpsilonGreedy(0.25), environment, 600, diagnostics=False).policy.log
+    contexts = environment.play(0, 600, log).contexts
     targets = torch.eye(3)[contexts[..., 0].argmax(-1)]
     truth = 1.5 / math.pi**0.5 * environment.sigma  # The mean of the largest of three normals.
     rounds = zip(targets, log.actions, log.rewards, log.propensities, strict=True)

@@ -207,6 +207,12 @@ def test_the_puffer_transform_is_the_textbook_one(shape):
     torch.testing.assert_close((target - rows @ coef).square().sum(), expected)
 
 
+def test_the_puffer_transform_leaves_unused_columns_at_zero():
+    trap = B.Smoothed(sparse(8, 20, nonzeros=5), 3, B.Trap(), sigma=0)
+    Z, y, _ = (part[:, :, 0] for part in trap.play(0, 64, None))
+    assert torch.equal(puffer_transform(Z, y)[0].any(1), Z.any(1))
+
+
 def constrained(Z, y, radius):
     return ts.Model(ts.Squared(), constraint=ts.L1() <= radius, intercept=False).fit(Z, y).coef
 

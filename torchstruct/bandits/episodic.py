@@ -24,7 +24,8 @@ def puffer_transform(Z: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """
     left, values, right = torch.linalg.svd(Z, full_matrices=False)
     kept = values > max(Z.shape[-2:]) * EPSILON * values[..., :1]
-    return right * kept[..., None], ((y[..., None, :] @ left)[..., 0, :] / values).where(kept, 0)
+    rows = right * (kept[..., None] & (right.abs() > EPSILON))  # Unused columns stay exactly 0.
+    return rows, ((y[..., None, :] @ left)[..., 0, :] / values).where(kept, 0)
 
 
 class _Episodic(Policy):

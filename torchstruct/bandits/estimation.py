@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchstruct.bandits.log import Log
+from torchstruct.bandits.log import Designs, Log
 from torchstruct.bandits.summary import Summary
 from torchstruct.bandits.units import Units
 from torchstruct.losses import Loss
@@ -14,6 +14,8 @@ from torchstruct.model import Model, Pivotal
 from torchstruct.norms import L2, Norm
 from torchstruct.numerics.tensors import TINY, inner
 
+# A factor below 1 would let the rule's own fits interpolate few rows, and so find no noise.
+_PIVOTAL = Pivotal(quantile=0.5, factor=1, draws=25)
 # The strength falls as 1/√rows, so it is enough to choose it now and then, and on a sample.
 _RETUNE = 3
 _TUNING_ROWS = 1000
@@ -27,7 +29,7 @@ class Estimate(NamedTuple):
 
     coef: Tensor
     intercept: Tensor
-    #: The strength times √rows, and the rows that there were when it was chosen.
+    #: The pivotal strength times √rows, and the rows that there were when it was chosen.
     noise: Tensor
     tuned_at: Tensor
 
@@ -42,14 +44,14 @@ class Estimator:
 
     loss: Loss
     norm: Norm
-    tune: Pivotal
+    shrinkage: float
 
     def model(self, strength: Tensor | None = None, intercept: bool = True) -> Model:
-        """At these strengths, or choosing them."""
+        """At a share of these strengths, or choosing them."""
         ball = L2() <= 1 if self.loss.linear else None
         if strength is None:
-            return Model(self.loss, self.norm, ball, tune=self.tune)
-        return Model(self.loss, strength * self.norm, ball, intercept=intercept)
+            return Model(self.loss, self.norm, ball, tune=_PIVOTAL)
+        return Model(self.loss, self.shrinkage * strength * self.norm, ball, intercept=intercept)
 
     def refit(self, log: Log, summary: Summary, units: Units, old: Estimate) -> Estimate:
         """The estimate from the whole log. An arm with no rows gets the rewards' origin."""
@@ -61,6 +63,13 @@ class Estimator:
         coef = slopes * (units.reward / units.columns)[:, None]
         return new._replace(coef=coef, intercept=units.origin + level * units.reward)
 
+    def _rows(self, designs: Designs, units: Units) -> tuple[Tensor, Tensor, Tensor]:
+        X, y, weights = units.express(designs)
+        if self.loss.classifies:  # Half a row of each class, so that few rows never separate them.
+            rows = weights.sum(-1, keepdim=True)
+            y = (rows * y + 0.5) / (rows + 1)
+        return X, y, weights
+
     def _strengths(
         self, log: Log, rows: Tensor, units: Units, old: Estimate
     ) -> tuple[Tensor, Estimate]:
@@ -71,7 +80,7 @@ class Estimator:
             return len(like) / counts, old
         due, noise = rows >= _RETUNE * old.tuned_at, old.noise.clone()
         for designs in log.designs(rows.clamp_max(_TUNING_ROWS) * due, spread=True):
-            strength = self.model().fit(*units.express(designs), _TOLERANCE).strength
+            strength = self.model().fit(*self._rows(designs, units), _TOLERANCE).strength
             assert strength is not None
             noise[designs.members] = designs.weights.sum(-1).sqrt() * strength
         new = old._replace(noise=noise, tuned_at=rows.where(due, old.tuned_at))
@@ -96,7 +105,7 @@ class Estimator:
         slopes = strength.new_zeros(*rows.shape, log.features)
         levels = torch.zeros_like(strength)
         for designs in log.designs(rows):
-            X, y, weights = units.express(designs)
+            X, y, weights = self._rows(designs, units)
             fit = self.model(strength[designs.members]).fit(X, y, weights, _TOLERANCE)
             coef, level = fit.coef, fit.intercept
             if self.loss.single_index:

@@ -1,17 +1,17 @@
 """Off-policy evaluation: what another policy would have earned on the rounds of a log."""
 
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
+from scipy.special import stdtrit
 from torch import Tensor
 
 from torchstruct.bandits.inputs import as_floats, as_outcomes
 from torchstruct.numerics.tensors import from_host, require
 
-# With fewer effective rounds, the normal interval is too short.
+# With fewer effective rounds, the intervals are too short.
 _LEAST_ROUNDS = 30
-# The weights' mean is 1 under a sound log, and this many standard errors off once in a million.
-_IMPLAUSIBLE = 5
+# A sound log's weights have a mean of 1, within this many standard errors and rounded propensities.
+_IMPLAUSIBLE, _ROUNDED = 5, 0.01
 _CURE = "log with a policy that gives every arm a chance, such as one with epsilon=0.1"
 
 
@@ -50,10 +50,13 @@ def off_policy_value(
         raise ValueError(f"level must lie strictly between 0 and 1, but is {level!r}")
     weights, rewards = _weights(_as_probabilities(target, "target"), action, reward, propensity)
     effective = _require_enough(weights)
-    estimate = (weights * rewards).sum() / (weights.sum() if normalize else len(weights))
-    terms = weights * (rewards - estimate) / weights.mean() if normalize else weights * rewards
-    reach = NormalDist().inv_cdf((1 + level) / 2) * _standard_error(terms)
-    return Value(float(estimate), float(estimate) - reach, float(estimate) + reach, effective)
+    estimate = float((weights * rewards).sum() / (weights.sum() if normalize else len(weights)))
+    # The jackknife's pseudo-values, less a constant.
+    terms = weights * rewards
+    if normalize:
+        terms = weights * (rewards - estimate) * (len(weights) - 1) / (weights.sum() - weights)
+    reach = _quantile(terms, (1 + level) / 2) * _standard_error(terms)
+    return Value(estimate, estimate - reach, estimate + reach, effective)
 
 
 def _as_probabilities(values: Any, name: str) -> Tensor:
@@ -112,13 +115,20 @@ def _require_enough(weights: Tensor) -> float:
             f"{_LEAST_ROUNDS}; log more rounds, or explore more"
         )
     mean = float(weights.mean())
-    # Rare large weights may all be missing from the sample, so its own variance is too small.
-    if abs(mean - 1) > _IMPLAUSIBLE * max(_standard_error(weights), effective**-0.5 / 2):
+    # Where rare large weights are missing from the sample, its variance is short by as much.
+    if abs(mean - 1) > _ROUNDED + _IMPLAUSIBLE * _standard_error(weights) / min(mean, 1) ** 0.5:
         raise ValueError(
             f"the importance weights average {mean:.3g} and not 1, so the propensities are wrong, "
             f"or the target plays arms that the log hardly could; {_CURE}"
         )
     return effective
+
+
+def _quantile(terms: Tensor, probability: float) -> float:
+    """Student's, with Satterthwaite's degrees of freedom: few, if few terms make the variance."""
+    squares = (terms - terms.mean()).square()
+    freedom = (2 * len(terms) / (squares / squares.mean()).var()).nan_to_num(len(terms))
+    return float(stdtrit(min(float(freedom), len(terms) - 1), probability))
 
 
 def _standard_error(terms: Tensor) -> float:

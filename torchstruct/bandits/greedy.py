@@ -1,6 +1,7 @@
 """The policy for real use: greedy on a structured fit, and exploring only where it must."""
 
 import math
+import warnings
 
 import torch
 from torch import Tensor
@@ -15,13 +16,10 @@ from torchstruct.bandits.scores import even, in_turn
 from torchstruct.bandits.summary import Summary
 from torchstruct.bandits.units import Units
 from torchstruct.losses import Loss, Squared
-from torchstruct.model import Pivotal
+from torchstruct.model import InterpolationWarning
 from torchstruct.norms import Norm, Scaled
 from torchstruct.norms.arguments import as_count
 from torchstruct.numerics.tensors import require
-
-# Ranking arms suffers more from shrinkage than from a few false coefficients.
-_TUNE = Pivotal(quantile=0.5, factor=0.6, draws=25)
 
 
 class Greedy(Policy):
@@ -29,8 +27,9 @@ class Greedy(Policy):
 
     The loss is `Squared()` by default; `Check()` suits heavy tails, and `Logistic()` clicks. The
     first fit comes after `warm_up` observations for each parameter, and the next whenever their
-    number has grown by the factor `growth`. `tune` gives the strength. Columns are standardised
-    unless the norm relates neighbours, or `standardize` says otherwise.
+    number has grown by the factor `growth`. The strength is `shrinkage` times the median pivotal
+    one, since ranking arms suffers more from bias than from a few false coefficients. Columns are
+    standardised unless the norm relates neighbours, or `standardize` says otherwise.
 
     An arm has a bonus while its parameter has few rows, or its context lies outside those chosen
     so far. If that changes the best arm, the other is played with a probability that falls as
@@ -55,7 +54,7 @@ class Greedy(Policy):
         growth: float = 1.2,
         exploration: float = 1.0,
         epsilon: float = 0.0,
-        tune: Pivotal = _TUNE,
+        shrinkage: float = 0.45,
         standardize: bool | None = None,
         seed: int = 0,
     ) -> None:
@@ -65,17 +64,16 @@ class Greedy(Policy):
         if isinstance(norm, Scaled):
             raise ValueError(
                 f"Greedy chooses the strength, so {norm} must have no factor; "
-                "to change its choice, pass tune=Pivotal(factor=...)"
+                "to change its choice, pass shrinkage="
             )
-        if not isinstance(tune, Pivotal):
-            raise TypeError(f"tune must be a Pivotal, but is {tune!r}")
         if not 1 < growth < math.inf:
             raise ValueError(f"growth must be finite and above 1, but is {growth!r}")
-        self.norm, self.loss, self.tune = norm, Squared() if loss is None else loss, tune
+        self.norm, self.loss = norm, Squared() if loss is None else loss
+        self.shrinkage = as_number(shrinkage, "shrinkage", positive=True)
         self.warm_up, self.growth = as_count(warm_up, "warm_up"), growth
         self.exploration = as_number(exploration, "exploration")
         self.standardize = norm.traits.absolute if standardize is None else standardize
-        self._estimator = Estimator(self.loss, norm, tune)
+        self._estimator = Estimator(self.loss, norm, self.shrinkage)
         self._estimator.model()  # Raises if the loss and the norm make no model.
 
     def lookahead(self) -> int:
@@ -96,7 +94,9 @@ class Greedy(Policy):
     def _learn(self, new: Observations) -> bool:
         if self.log.rounds < self._next_refit:
             return False
-        self._refit()
+        with warnings.catch_warnings():  # The first fits have few rows, and later ones mend that.
+            warnings.simplefilter("ignore", InterpolationWarning)
+            self._refit()
         self._next_refit = max(
             math.ceil(self.growth * self.log.rounds), self.log.rounds + self.warm_up
         )

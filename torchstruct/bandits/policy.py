@@ -59,9 +59,8 @@ class Policy(ABC):
         """The estimate: (p,) if it is shared, or else (arms, p)."""
         if self._coef is None:
             return None
-        return self._coef.reshape(*self.runs, -1, self._coef.shape[-1]).squeeze(
-            (-2,) if self.shared else ()
-        )
+        coef = self._coef if self.runs else self._coef[0]
+        return (coef.squeeze(-2) if self.shared else coef).clone()
 
     def probabilities(self, contexts: Any) -> Tensor:
         """Each arm's chance in contexts (arms, p) or (n, arms, p), without making a decision."""

@@ -11,7 +11,7 @@ from torchstruct.numerics.quantiles import robust_deviation, typical_column
 
 _ROWS_AT_ONCE = 1024
 # A robust loss ignores how far out a reward is, except while few rows let a fit pass through it.
-_FARTHEST = 1e3
+_FARTHEST = 100
 
 
 class Units(NamedTuple):
