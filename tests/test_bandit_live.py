@@ -195,10 +195,11 @@ def test_one_wild_reward_does_not_move_a_robust_policy(loss):
 
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("loss", [ts.Squared(), ts.Check(), ts.Logistic()], ids=str)
-def test_constant_rewards_and_contexts_leave_every_arm_a_chance(loss, shared):
-    policy = B.Greedy(ts.L1(), loss, shared=shared)
+def test_constant_rewards_and_contexts_favour_no_arm(loss, shared):
+    policy = B.Greedy(ts.L1(), loss, shared=shared, growth=3)  # It refits at 15 and 45.
     policy.update(np.full((45, 3, 2), 0.1), np.arange(45) % 3, np.zeros(45))
-    assert not policy.coef.any() and policy.probabilities(np.full((3, 2), 0.1)).min() > 0
+    assert not policy.coef.any()
+    assert policy.probabilities(np.full((3, 2), 0.1)).tolist() == pytest.approx([1 / 3] * 3)
 
 
 LOSSES = [
