@@ -1,7 +1,6 @@
 """Bad input is refused before any work, with its cause."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 import torch
@@ -32,9 +31,6 @@ BAD_DATA = [
     ({"X": np.ma.masked_less(X, 0)}, "masked"),
     ({"y": scipy.sparse.csr_array(Y[:, None])}, "y is sparse"),
     ({"X": torch.tensor(X)[None].to_sparse()}, "sparse X cannot have batch axes"),
-    ({"X": pd.DataFrame(X).assign(town="Ames")}, "column 'town' must hold only numbers.*Ames"),
-    ({"X": pd.DataFrame(X).assign(age=changed(Y, 4, np.nan))}, "'age' must be finite.*row 4"),
-    ({"X": pd.DataFrame(X).assign(age=pd.array([None] * 20, "Int64"))}, "column 'age' must"),
     ({"y": changed(Y, 7, np.inf)}, "y must be finite, but is inf at row 7"),
     ({"y": Y[:-1]}, r"each of X's 20 rows.*\(19,\)"),
     ({"y": np.c_[Y, Y]}, r"each of X's 20 rows.*\(20, 2\)"),
@@ -104,7 +100,7 @@ BAD_CALLS = {
     ).fit(X, Y),
     "does not fit 4 columns": lambda: ts.Model(ts.Squared(), ts.L1().on([4])).fit(X, Y),
     "none twice": lambda: ts.L1().on([0, 0])(torch.ones(2)),
-    "columns must be a non-empty list": lambda: ts.L1().on(["age"]),
+    "columns must be a non-empty list": lambda: ts.L1().on([0.5]),
     "only as the constraint of SIRLinear": lambda: ts.Model(ts.Squared(), constraint=ts.Sparse(2)),
     "with no penalty": lambda: ts.Model(ts.SIRLinear(), 0.1 * ts.L1(), ts.FusedSparse(2)),
     "cannot be part of a sum": lambda: ts.Sparse(2) + ts.L1(),

@@ -151,7 +151,7 @@ def test_printing():
     assert " ".join(lines[0]) == "Fit of Model(Check(tau=0.5), penalty=0.1 * L1())"
     for expected in (["strength", "0.1"], ["objective", "0.2"], ["intercept", "1"], ["dose", "2"]):
         assert expected in lines
-    assert "strengths  2, 0.1 to 0.2" in str(model.path(X, Y, [0.1, 0.2]))
+    assert "strengths 2, 0.1 to 0.2" in " ".join(str(model.path(X, Y, [0.1, 0.2])).split())
     assert "batch of shape (2,)" in str(model.fit(X, np.stack([Y, Y])))
 
 

@@ -35,6 +35,7 @@ __all__ = [
     "Sparse",
     "Squared",
     "TruncatedSquared",
+    "load",
     "monitoring",
     "optim",
 ]
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
         NoSignalWarning,
         Path,
         Pivotal,
+        load,
     )
     from torchstruct.norms import (
         L1,

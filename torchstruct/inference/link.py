@@ -33,6 +33,12 @@ class Link(nn.Module):
         self.register_buffer("knots", for_autograd(knots))
         self.register_buffer("values", for_autograd(values))
 
+    @staticmethod
+    def stack(links: list["Link"], axis: int) -> "Link":
+        """These links as one, along a new batch axis."""
+        knots, values = [link.knots for link in links], [link.values for link in links]
+        return Link(torch.stack(knots, axis), torch.stack(values, axis))
+
     def forward(self, index: Tensor) -> Tensor:
         """The link at each index of shape (*batch, n)."""
         knots, values = self.knots.to(index), self.values.to(index)
@@ -44,6 +50,15 @@ class Link(nn.Module):
         share = ((points - low) / (high - low).where(high > low, 1)).clamp(0, 1)
         result = torch.lerp(values.gather(-1, right - 1), values.gather(-1, right), share)
         return result if index.ndim else result[..., 0]
+
+
+class Links(Link):
+    """A path's links, already estimated, along the first axis. It serves as its `LinkSample`."""
+
+    def link(self, level: int) -> Link:
+        return Link(self.knots[level], self.values[level])
+
+    at = link
 
 
 class LinkSample(nn.Module):

@@ -5,6 +5,7 @@ from torchstruct.model.diagnostics import InterpolationWarning, NoSignalWarning
 from torchstruct.model.model import Model
 from torchstruct.model.pivotal import Pivotal
 from torchstruct.model.results import Fit, Path
+from torchstruct.model.saving import load
 from torchstruct.model.tuning import CrossValidation
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "NoSignalWarning",
     "Path",
     "Pivotal",
+    "load",
 ]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchstruct.model.data import as_rows
+from torchstruct.numerics.storage import File
 from torchstruct.numerics.tensors import require
 
 if TYPE_CHECKING:
@@ -54,6 +55,12 @@ class Band(nn.Module):
 
     def forward(self, X: Any) -> tuple[Tensor, Tensor]:
         return self.interval(X)
+
+    def save(self, file: File) -> None:
+        """Write the band and its fit to a file for `ts.load`."""
+        from torchstruct.model import saving  # It knows every kind of result.
+
+        saving.save(self, file)
 
     def interval(self, X: Any) -> tuple[Tensor, Tensor]:
         """The lower and upper ends for each row, each of shape (*batch, n)."""

@@ -24,7 +24,6 @@ class Data:
     y: Tensor
     weights: Tensor
     batch_shape: torch.Size
-    names: tuple[Any, ...] | None
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any, level_shapes: dict[str, torch.Size]) -> "Data":
@@ -44,7 +43,6 @@ class Data:
             flatten_batch(response, batch, 1)[:, None],
             flatten_batch(weights, batch, 1)[:, None],
             batch,
-            column_names(X),
         )
 
     @property
@@ -69,9 +67,9 @@ class Data:
         return replace(self, X=X, y=y, weights=weights, batch_shape=torch.Size())
 
 
-def column_names(X: Any) -> tuple[Any, ...] | None:
-    """A data frame's column names."""
-    return tuple(X.columns) if hasattr(X, "columns") else None
+def is_frame(X: Any) -> bool:
+    """Whether X is a data frame, of any library."""
+    return hasattr(type(X), "columns")
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -89,14 +87,9 @@ def _as_sparse(X: Any) -> SparseMatrix:
 
 
 def _as_dense(X: Any) -> Tensor:
-    try:
-        matrix = as_tensor(X, "X")
-        if matrix.ndim >= 2:
-            _require_finite(matrix.detach(), "X", "row", "column")
-    except (TypeError, ValueError):
-        _blame_column(X)
-        raise
+    matrix = as_tensor(X, "X")
     _require_rows_and_columns(tuple(matrix.shape))
+    _require_finite(matrix.detach(), "X", "row", "column")
     return matrix
 
 
@@ -108,13 +101,6 @@ def _require_rows_and_columns(shape: tuple[int, ...]) -> None:
         )
     if 0 in shape:
         raise ValueError(f"X is empty: it has shape {shape}")
-
-
-def _blame_column(X: Any) -> None:
-    """If X is a data frame, raise the error of its first bad column, under that column's name."""
-    for name in column_names(X) or ():
-        label = f"X's column {name!r}"
-        _require_finite(as_tensor(X[name], label), label, "row")
 
 
 def as_rows(values: Any, name: str, X: Matrix) -> Tensor:

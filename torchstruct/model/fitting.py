@@ -21,8 +21,9 @@ from torchstruct.model.diagnostics import (
 from torchstruct.model.formulation import Formulation, Objective
 from torchstruct.model.gradients import tracked_estimates
 from torchstruct.model.grids import default_levels, radius_at
+from torchstruct.model.origin import Origin
 from torchstruct.model.pivotal import Pivotal
-from torchstruct.model.results import Fit, Origin, Path
+from torchstruct.model.results import Fit, Path
 from torchstruct.model.tuning import CrossValidation
 from torchstruct.monitoring.progress import Monitor, Progress, Reporter
 from torchstruct.solvers.certificate import Solution
@@ -60,12 +61,12 @@ class Fitting:
             data.detach(),
             data if tracked else None,
         )
-        self.control = Control(tol, max_iter and int(max_iter))
+        self.control = Control(float(tol), max_iter and int(max_iter))
         self.reporter = Reporter(monitor)
         # Autograd refuses the tensors of inference mode, which is otherwise the faster.
         self._mode = torch.no_grad() if tracked else torch.inference_mode()
         form = objective.loss, objective.intercept, objective.standardize
-        self.origin = Origin(model, data.X.shape[1], data.names, tol, *form, "other")
+        self.origin = Origin(model, data.X.shape[1], float(tol), *form, "other")
         with torch.no_grad():
             objective.check_norms(data.y.new_empty(data.X.shape[-1]))
 

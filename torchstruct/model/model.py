@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch.distributions import Distribution
 
 from torchstruct.design import linear_combination
 from torchstruct.losses import Loss
-from torchstruct.model.data import Data, as_matrix, flatten_batch
+from torchstruct.model.data import Data, as_matrix, flatten_batch, is_frame
 from torchstruct.model.fitting import Fitting, Options
 from torchstruct.model.formulation import Objective
 from torchstruct.model.pivotal import Pivotal
@@ -24,6 +24,7 @@ from torchstruct.numerics.tensors import as_tensor, inner
 from torchstruct.solvers.problem import Term
 
 if TYPE_CHECKING:
+    from torchstruct.model.frames import Framed
     from torchstruct.model.program import Program
 
 _Result = TypeVar("_Result", Fit, Path)
@@ -31,6 +32,14 @@ _RULES: dict[str, CrossValidation | Pivotal] = {
     "cv": CrossValidation(),
     "cv1se": CrossValidation(rule="1se"),
     "pivotal": Pivotal(),
+}
+_DEFAULTS = {
+    "penalty": None,
+    "constraint": None,
+    "intercept": True,
+    "standardize": False,
+    "tune": None,
+    "missing": "error",
 }
 
 
@@ -40,7 +49,8 @@ class Model(nn.Module):
     A norm with no factor (or a constraint with no radius) has it chosen by cross-validation. Any
     norm has it chosen when `tune` is `"cv"`, `"cv1se"`, `"pivotal"`, a `CrossValidation` or a
     `Pivotal`. With `standardize`, the norm sees each coefficient times its column's standard
-    deviation; results stay in the original units.
+    deviation; results stay in the original units. In a data frame, a factor counts as one column,
+    and missing values are an error unless `missing` is `"drop"` or `"fill"`.
 
     >>> X = torch.tensor([[0.0, 1.0], [1.0, 0.0], [2.0, 1.0], [3.0, 0.0], [4.0, 1.0]])
     >>> y = torch.tensor([1.0, 3.0, 5.0, 700.0, 9.0])
@@ -57,6 +67,7 @@ class Model(nn.Module):
         intercept: bool = True,
         standardize: bool = False,
         tune: str | CrossValidation | Pivotal | None = None,
+        missing: Literal["error", "drop", "fill"] = "error",
     ) -> None:
         super().__init__()
         if not isinstance(loss, Loss):
@@ -67,6 +78,8 @@ class Model(nn.Module):
                 f"tune must be None, one of {list(_RULES)}, a CrossValidation or a Pivotal, "
                 f"but is {tune!r}"
             )
+        if missing not in ("error", "drop", "fill"):
+            raise ValueError(f'missing must be "error", "drop" or "fill", but is {missing!r}')
         self.adjustable = terms[0].adjustable and (penalty, constraint) != (None, None)
         if tune is not None and not self.adjustable:
             raise ValueError("tune needs a penalty or a constraint with a radius")
@@ -74,17 +87,20 @@ class Model(nn.Module):
             raise ValueError(f"a radius only rescales the fit of {loss}, so it cannot be tuned")
         self.loss, self.penalty, self.constraint = loss, penalty, constraint
         self.intercept, self.standardize, self.tune = intercept, standardize, tune
+        self.missing = missing
 
     def __repr__(self) -> str:
-        defaults = {
-            "penalty": None,
-            "constraint": None,
-            "intercept": True,
-            "standardize": False,
-            "tune": None,
-        }
-        changed = [f"{k}={v!r}" for k, d in defaults.items() if (v := getattr(self, k)) != d]
+        changed = [f"{k}={v!r}" for k, d in _DEFAULTS.items() if (v := getattr(self, k)) != d]
         return f"Model({', '.join([repr(self.loss), *changed])})"
+
+    def _with(self, **changes: Any) -> "Model":
+        """A model with these arguments changed."""
+        return Model(**{name: getattr(self, name) for name in ("loss", *_DEFAULTS)} | changes)
+
+    def _framed(self, X: Any, y: Any, sample_weight: Any) -> "Framed":
+        from torchstruct.model.frames import Framed  # It loads pandas.
+
+        return Framed.of(self, X, y, sample_weight)
 
     def _terms(self, radius_varies: bool | None = None) -> list[Stated]:
         """The terms, starting with the one whose level can vary: by default, one left unstated."""
@@ -113,9 +129,7 @@ class Model(nn.Module):
 
     def _by_quantile(self) -> list["Model"]:
         """The model of each quantile, if the loss has several."""
-        options = {"intercept": self.intercept, "standardize": self.standardize, "tune": self.tune}
-        terms = self.penalty, self.constraint
-        return [Model(loss, *terms, **options) for loss in self.loss.quantiles]  # type: ignore[arg-type]
+        return [self._with(loss=loss) for loss in self.loss.quantiles]
 
     def _stacked(self, results: list[_Result]) -> _Result:
         origin = replace(results[0].origin, model=repr(self), loss=self.loss)
@@ -144,6 +158,9 @@ class Model(nn.Module):
         default the fastest method that applies is used. `max_iter` limits the steps of an
         iterative method. `monitor` is called with a `Progress` as the work goes on.
         """
+        if is_frame(X):
+            framed = self._framed(X, y, sample_weight)
+            return framed.reported(framed.model.fit(*framed.rows, tol, solver, monitor, max_iter))
         if models := self._by_quantile():
             arguments = X, y, sample_weight, tol, solver, monitor, max_iter
             return self._stacked([model.fit(*arguments) for model in models])
@@ -180,9 +197,13 @@ class Model(nn.Module):
         """
         if not self.adjustable:
             raise ValueError("a path needs a penalty or a constraint with a radius")
+        keywords = {"radii": radii, "sample_weight": sample_weight, "tol": tol}
+        keywords |= {"solver": solver, "monitor": monitor, "max_iter": max_iter}
+        if is_frame(X):
+            framed = self._framed(X, y, sample_weight)
+            X, y, keywords["sample_weight"] = framed.rows
+            return framed.reported(framed.model.path(X, y, strengths, **keywords))
         if models := self._by_quantile():
-            keywords = {"radii": radii, "sample_weight": sample_weight, "tol": tol}
-            keywords |= {"solver": solver, "monitor": monitor, "max_iter": max_iter}
             return self._stacked([model.path(X, y, strengths, **keywords) for model in models])
         terms = self._terms(None if strengths is None and radii is None else strengths is None)
         name, given, other = "strengths", strengths, radii
@@ -228,6 +249,11 @@ class Model(nn.Module):
                 m.objective(X, y, c, b, sample_weight, s) for m, c, b, s in zip(*parts, strict=True)
             ]
             return torch.stack(values, -1)
+        if is_frame(X):
+            framed = self._framed(X, y, sample_weight)
+            X, y, sample_weight = framed.rows
+            solved = framed.solved(as_tensor(coef, "coef"), as_tensor(intercept, "intercept"))
+            return framed.model.objective(X, y, *solved, sample_weight, strength)
         term = self._terms(radius_varies=False)[0]
         level = term.level if strength is None else as_level(strength, "strength")
         if level is None and not term.constrained:
@@ -268,6 +294,10 @@ class Model(nn.Module):
         """How often each column is used, in fits to random subsamples of this share of the rows."""
         from torchstruct.model import selection  # It fits models of its own.
 
+        if is_frame(X):
+            framed, options = self._framed(X, y, sample_weight), (draws, fraction, seed)
+            shares = selection.selection_frequencies(framed.model, *framed.rows, *options)
+            return framed.shown_columns(shares)
         return selection.selection_frequencies(self, X, y, sample_weight, draws, fraction, seed)
 
     def as_pyro(
@@ -295,6 +325,11 @@ class Model(nn.Module):
         """
         from torchstruct.model import program, translation  # Pyro takes long to load.
 
+        if is_frame(X):
+            framed = self._framed(X, y, sample_weight)
+            priors = {"noise_scale": noise_scale, "strength": strength, "likelihood": likelihood}
+            coded = framed.model.as_pyro(*framed.rows, **priors)  # type: ignore[arg-type]
+            return replace(coded, fit=framed.named(coded.fit))
         terms = self._terms()
         translation.check_translatable(self.loss, terms, strength, self.penalty is not None)
         objective, data = self._pose(terms, torch.Size(), X, y, sample_weight)

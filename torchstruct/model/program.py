@@ -100,6 +100,8 @@ class Program:
                 "this program was made with sample weights, so pass sample_weight with y, "
                 "or pass nothing for the training data"
             )
+        if y is not None:
+            X, y, sample_weight = self.fit._observed(X, y, sample_weight)
         return Rows.of(self.fit._matrix(X), y, sample_weight)
 
 

@@ -2,39 +2,25 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchstruct.design import Matrix, linear_combination, submatrix
-from torchstruct.inference.link import Link, LinkSample
-from torchstruct.losses import Loss
+from torchstruct.inference.link import Link, Links, LinkSample
 from torchstruct.model.band import Band
-from torchstruct.model.data import as_matrix, broadcast_batches, column_names
-from torchstruct.model.summary import describe_fit, describe_path
-from torchstruct.numerics.tensors import EPSILON, for_autograd
+from torchstruct.model.data import as_matrix, broadcast_batches, is_frame
+from torchstruct.model.origin import Origin
+from torchstruct.model.summary import coef_table, describe_fit, describe_path
+from torchstruct.numerics.storage import File
+from torchstruct.numerics.tensors import EPSILON, as_tensor, for_autograd
 
-
-@dataclass(frozen=True)
-class Origin:
-    """What a result was fitted by, and to."""
-
-    model: str
-    rows: int
-    names: tuple[Any, ...] | None
-    tol: float
-    #: The loss's kind and its map to y's scale.
-    loss: Loss
-    intercept: bool
-    standardize: bool
-    #: "l1" is one weighted ℓ1 penalty or ball, and "none" has no term or only a strength of 0.
-    penalty: Literal["none", "l1", "other"]
-    #: The rule that chose the strength or radius, if one did.
-    tuning: str | None = None
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class _Result(nn.Module, ABC):
@@ -94,7 +80,9 @@ class _Result(nn.Module, ABC):
 
     def predict(self, X: Any) -> Tensor:
         """Predictions on y's scale. Several quantiles are sorted, so they never cross."""
-        matrix = self._matrix(X)
+        return self._by_row(self._predicted, X)
+
+    def _predicted(self, matrix: Matrix) -> Tensor:
         linear = self._combine(matrix, self.coef, self.intercept)
         if self.origin.loss.single_index:
             linear = self._through_link(linear)
@@ -105,26 +93,48 @@ class _Result(nn.Module, ABC):
             rounding = (2 * torch.finfo(linear.dtype).eps + 64 * EPSILON) * sizes
             linear = linear - linear.detach().where(linear.abs() <= rounding, 0)
         predicted = self.origin.loss.response(linear)
-        return predicted.mT.sort(-1).values if self.origin.loss.quantiles else predicted
+        return predicted.sort(-2).values if self.origin.loss.quantiles else predicted
 
     def linear_predictor(self, X: Any) -> Tensor:
         """X @ coef + intercept."""
-        linear = self._combine(self._matrix(X), self.coef, self.intercept)
-        return linear.mT if self.origin.loss.quantiles else linear
+        return self._by_row(lambda matrix: self._combine(matrix, self.coef, self.intercept), X)
+
+    def named_coef(self) -> "pd.Series | pd.DataFrame":
+        """`coef` by column name, with a column for each quantile, level or member of a batch."""
+        return coef_table(self)
+
+    def save(self, file: File) -> None:
+        """Write a file for `ts.load`, atomically. It holds no code and no training rows."""
+        from torchstruct.model import saving  # It knows every kind of result.
+
+        saving.save(self, file)
+
+    def _by_row(self, function: Callable[[Matrix], Tensor], X: Any) -> Tensor:
+        """The function of X's matrix, with NaN for incomplete rows and the quantiles last."""
+        matrix, incomplete = self._coded(X)
+        values = function(matrix)
+        values = values if incomplete is None else values.masked_fill(incomplete, torch.nan)
+        return values.mT if self.origin.loss.quantiles else values
 
     def _matrix(self, X: Any) -> Matrix:
-        names, given = self.origin.names, column_names(X)
-        if names is not None and given is not None and names != given:
-            if missing := [name for name in names if name not in given]:
-                raise ValueError(f"X lacks the columns {missing} that the model was fitted on")
-            X = X[list(names)]
+        """Any X as the matrix that `coef` multiplies."""
+        matrix, incomplete = self._coded(X)
+        if incomplete is not None:
+            raise ValueError(f"{int(incomplete.sum())} of X's rows are incomplete; drop them first")
+        return matrix
+
+    def _coded(self, X: Any) -> tuple[Matrix, Tensor | None]:
+        if self.origin.coding is not None and is_frame(X):
+            values, incomplete = self.origin.coding.matrix(X)
+            rows = None if incomplete is None else torch.from_numpy(incomplete).to(self.coef.device)
+            return as_tensor(values, "X").to(self.coef.device), rows
         matrix = as_matrix(X)
         if matrix.shape[-1] != self.coef.shape[-1]:
             raise ValueError(
                 f"X has {matrix.shape[-1]} columns, but the fit has {self.coef.shape[-1]}"
             )
         matrix = matrix if matrix.dtype in (torch.float32, torch.float64) else matrix.double()
-        return matrix if torch.is_tensor(X) else matrix.to(self.coef.device)
+        return matrix if torch.is_tensor(X) else matrix.to(self.coef.device), None
 
     def _combine(self, X: Matrix, coef: Tensor, intercept: Tensor) -> Tensor:
         """X @ coef + intercept, with this result's axes and then the rows'."""
@@ -171,9 +181,8 @@ class Fit(_Result):
 
     @classmethod
     def _stacked(cls, results: list[Self], origin: Origin, tensors: dict[str, Tensor]) -> Self:
-        links = [(fit.link.knots, fit.link.values) for fit in results if fit.link is not None]
-        parts = [torch.stack(part, -2) for part in zip(*links, strict=True)]
-        return cls(origin, Link(*parts) if links else None, **tensors)
+        links = [fit.link for fit in results if fit.link is not None]
+        return cls(origin, Link.stack(links, -2) if links else None, **tensors)
 
     def __repr__(self) -> str:
         return describe_fit(self)
@@ -197,6 +206,10 @@ class Fit(_Result):
 
         `floor` is the least value that y can take, such as 0 for a cost.
         """
+        X, y, weights = self._observed(X, y, None)
+        if weights is not None:
+            complete = weights.reshape(-1, len(X)).all(0)
+            X, y = X[complete.to(X.device)], y[..., complete]
         return Band.calibrated(self, X, y, coverage, floor)
 
     def confidence_intervals(
@@ -205,13 +218,23 @@ class Fit(_Result):
         """The two ends (..., p, 2) of each coefficient's interval, from the rows of the fit."""
         from torchstruct.model import intervals  # It fits models of its own.
 
+        X, y, sample_weight = self._observed(X, y, sample_weight)
         return intervals.confidence_intervals(self, X, y, level, sample_weight)
 
     def refit(self, X: Any, y: Any, sample_weight: Any = None) -> "Fit":
         """The unpenalised fit on the columns that this one uses."""
         from torchstruct.model import selection  # It fits models of its own.
 
-        return selection.refit(self, X, y, sample_weight)
+        return selection.refit(self, *self._observed(X, y, sample_weight))
+
+    def _observed(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """The rows as a model of the coded columns takes them."""
+        if self.origin.coding is None or not is_frame(X):
+            return X, y, sample_weight
+        from torchstruct.model.frames import coded  # It loads pandas.
+
+        (matrix, y, sample_weight), _ = coded(self.origin.coding, X, y, sample_weight, warn=True)
+        return matrix.to(self.coef.device), y, sample_weight
 
     def _through_link(self, linear: Tensor) -> Tensor:
         return linear if self.link is None else self.link(linear)
@@ -223,14 +246,16 @@ class Path(_Result):
     strengths: Tensor | None
     radii: Tensor | None
 
-    def __init__(self, origin: Origin, sample: LinkSample | None, **tensors: Tensor | None) -> None:
+    def __init__(
+        self, origin: Origin, sample: LinkSample | Links | None, **tensors: Tensor | None
+    ) -> None:
         super().__init__(origin, **dict.fromkeys(["strengths", "radii", "interpolated"]) | tensors)
         # Links cost more than the path itself, so each is estimated when it is asked for.
         self.sample = sample
 
     @classmethod
     def _stacked(cls, results: list[Self], origin: Origin, tensors: dict[str, Tensor]) -> Self:
-        samples = [path.sample for path in results if path.sample is not None]
+        samples = [path.sample for path in results if isinstance(path.sample, LinkSample)]
         return cls(origin, LinkSample.stack(samples) if samples else None, **tensors)
 
     def __len__(self) -> int:

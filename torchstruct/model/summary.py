@@ -1,18 +1,21 @@
-"""The text of `print(fit)` and `print(path)`."""
+"""The text of `print(fit)` and `print(path)`, and the coefficients by name."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 if TYPE_CHECKING:
-    from torchstruct.model.results import Fit, Path
+    import pandas as pd
+
+    from torchstruct.model.results import Fit, Path, _Result
 
 _LISTED = 10
 
 
-def describe_fit(fit: "Fit") -> str:
+def describe_fit(fit: "Fit", listed: int = _LISTED) -> str:
     """The model, its certificate, and its largest coefficients."""
-    lines = {"data": _data(fit)}
+    lines = _data(fit)
     levels = {"strength": fit.strength, "radius": fit.radius}
     lines |= {name: _span(level) for name, level in levels.items() if level is not None}
     if fit.origin.tuning is not None:
@@ -23,12 +26,11 @@ def describe_fit(fit: "Fit") -> str:
         return text
     coef = fit.coef.reshape(-1, fit.coef.shape[-1])
     count = int(coef.any(0).sum())
-    largest = coef.abs().amax(0).topk(min(count, _LISTED)).indices.tolist()
-    names = [f"x{j}" if fit.origin.names is None else str(fit.origin.names[j]) for j in largest]
-    title = "Coefficients" if count <= _LISTED else f"Largest {_LISTED} coefficients"
+    largest = coef.abs().amax(0).topk(min(count, listed)).indices.sort().values.tolist()
+    title = "Coefficients" if count <= listed else f"Largest {listed} coefficients"
+    names, notes = _names(fit), _notes(fit)
     rows = [
-        (name, [f"{x: .6g}" for x in coef[:, j].tolist()])
-        for name, j in zip(names, largest, strict=True)
+        (names[j], [*(f"{x: .6g}" for x in coef[:, j].tolist()), notes.get(j, "")]) for j in largest
     ]
     if quantiles := fit.origin.loss.quantiles:
         rows.insert(0, ("", [f" tau={loss.tau:g}" for loss in quantiles]))
@@ -38,15 +40,48 @@ def describe_fit(fit: "Fit") -> str:
 
 def describe_path(path: "Path") -> str:
     """The model, and the range of its levels and certificates."""
-    lines = {"data": _data(path)}
+    lines = _data(path)
     levels = {"strengths": path.strengths, "radii": path.radii}
     lines |= {name: f"{len(path)}, {_span(x)}" for name, x in levels.items() if x is not None}
     return _table(f"Path of {path.origin.model}", list((lines | _certificate(path)).items()))
 
 
-def _data(result: "Fit | Path") -> str:
+def coef_table(result: "_Result") -> "pd.Series | pd.DataFrame":
+    """One row for each coded column, and one column for each vector of coefficients."""
+    import pandas as pd  # It takes long to load.
+
+    coef, names = result.coef.numpy(force=True), pd.Index(_names(result))
+    if coef.ndim == 1:
+        return pd.Series(coef, names, name="coef")
+    axes: list[Sequence[float]] = [range(length) for length in coef.shape[:-1]]
+    if quantiles := result.origin.loss.quantiles:
+        axes[-1] = [loss.tau for loss in quantiles]
+    columns = pd.MultiIndex.from_product(axes) if len(axes) > 1 else axes[0]
+    return pd.DataFrame(coef.reshape(-1, len(names)).T, names, columns)
+
+
+def _names(result: "_Result") -> Sequence[str]:
+    return result.origin.names or [f"x{j}" for j in range(result.coef.shape[-1])]
+
+
+def _notes(fit: "Fit") -> dict[int, str]:
+    """What the coefficients of levels and times are measured against."""
+    if (coding := fit.origin.coding) is None:
+        return {}
+    notes = {j: f"against {f.levels[0]}" for j, f in coding.factors.items() if f.baseline}
+    notes |= dict.fromkeys(coding.times, "per day")
+    return {i: notes[j] for i, j in enumerate(coding.sources.tolist()) if j in notes}
+
+
+def _data(result: "Fit | Path") -> dict[str, str]:
     batch = f", in a batch of shape {tuple(result.batch_shape)}" if result.batch_shape else ""
-    return f"{result.origin.rows} rows, {result.coef.shape[-1]} columns{batch}"
+    origin = result.origin
+    lines = {"data": f"{origin.rows - origin.dropped} rows, {result.coef.shape[-1]} columns{batch}"}
+    if origin.dropped:
+        lines["dropped"] = f"{origin.dropped} rows with missing values"
+    if origin.coding is not None and origin.coding.classes:
+        lines["predicts"] = "the chance of {1}, against {0}".format(*origin.coding.classes)
+    return lines
 
 
 def _certificate(result: "Fit | Path") -> dict[str, str]:

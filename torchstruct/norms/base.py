@@ -87,7 +87,7 @@ class Norm(nn.Module, ABC):
         return _with_derivative(point, v, lambda: self.ball_jacobian(fixed, multiplier, step))
 
     def on(self, columns: Any) -> "Norm":
-        """The norm of these columns (indices, a slice or a mask), with the others unpenalised."""
+        """The norm of these columns (indices, names, a slice or a mask), with the rest free."""
         from torchstruct.norms.subset import OnColumns
 
         return OnColumns(self, columns)

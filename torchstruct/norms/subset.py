@@ -28,25 +28,44 @@ class OnColumns(Deferred):
         super().__init__()
         self.norm = norm
         if isinstance(columns, slice):
-            self.columns: slice | Tensor = columns
+            self.columns: slice | tuple[str, ...] | Tensor = columns
             return
-        columns = np.array(columns.tolist() if isinstance(columns, Tensor) else columns)
-        if columns.ndim != 1 or columns.size == 0 or columns.dtype.kind not in "biu":
-            raise TypeError("columns must be a non-empty list of indices, a mask or a slice")
+        listed = columns.tolist() if hasattr(columns, "tolist") else columns
+        columns = np.array([listed] if isinstance(listed, str) else listed)
+        if columns.ndim != 1 or columns.size == 0 or columns.dtype.kind not in "biuU":
+            raise TypeError(
+                "columns must be a non-empty list of indices or names, a mask or a slice"
+            )
+        if columns.dtype.kind == "U":
+            self.columns = tuple(columns.tolist())
+            return
         self.register_buffer(
             "columns", torch.from_numpy(columns if columns.dtype == bool else columns.astype(int))
         )
 
-    def _selector(self) -> slice | np.ndarray:
-        return self.columns if isinstance(self.columns, slice) else to_host(self.columns)
-
     def __repr__(self) -> str:
-        columns = self._selector()
+        columns = self.columns
         if isinstance(columns, slice):
             return f"{self.norm}.on({columns})"
-        return (
-            f"{self.norm}.on(<{columns.sum() if columns.dtype == bool else len(columns)} columns>)"
-        )
+        if isinstance(columns, Tensor) and columns.dtype == torch.bool:
+            columns = columns[columns]
+        return f"{self.norm}.on(<{len(columns)} columns>)"
+
+    def positions(self, width: int, names: Sequence[str] = ()) -> np.ndarray:
+        """The chosen columns among `width`, which have these `names` if they are a frame's."""
+        columns: Any = to_host(self.columns) if isinstance(self.columns, Tensor) else self.columns
+        if isinstance(columns, tuple):
+            places = {name: j for j, name in enumerate(names)}
+            if unknown := [name for name in columns if name not in places]:
+                raise ValueError(f"{self} names {unknown[0]!r}, but X has no column of that name")
+            columns = [places[name] for name in columns]
+        try:
+            index = np.arange(width)[columns]
+        except IndexError as error:
+            raise ValueError(f"{self} does not fit {width} columns: {error}") from None
+        if len(index) == 0 or len(np.unique(index)) < len(index):
+            raise ValueError(f"{self} must pick at least one column, and none twice")
+        return index.copy()
 
     @property
     def traits(self) -> Traits:
@@ -54,13 +73,8 @@ class OnColumns(Deferred):
 
     def for_shape(self, shape: Sequence[int]) -> Norm:
         width = math.prod(shape)
-        try:
-            index = np.arange(width)[self._selector()]
-        except IndexError as error:
-            raise ValueError(f"{self} does not fit {width} columns: {error}") from None
-        if len(index) == 0 or len(np.unique(index)) < len(index):
-            raise ValueError(f"{self} must pick at least one column, and none twice")
-        return Embedded(self.norm.for_shape((len(index),)), torch.from_numpy(index.copy()), width)
+        index = self.positions(width)
+        return Embedded(self.norm.for_shape((len(index),)), torch.from_numpy(index), width)
 
 
 class Embedded(Norm):

@@ -24,7 +24,7 @@ def write(file: File, kind: str, version: int, tensors: dict[str, Tensor], detai
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
-    header = json.dumps({"kind": kind, "version": version, "details": details})
+    header = json.dumps({"kind": kind, "version": version, "details": details}, default=_plain)
     target = Path(file).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     if not target.parent.is_dir():
@@ -63,6 +63,11 @@ def read(file: File, kind: str, version: int) -> tuple[dict[str, Tensor], Any]:
             f"{version}; upgrade torchstruct"
         )
     return tensors, header["details"]
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or torch number as JSON takes it."""
+    return value.tolist()
 
 
 def _checksum(header: str, tensors: dict[str, Tensor]) -> str:

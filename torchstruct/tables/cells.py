@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import chardet
-import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -85,6 +83,9 @@ class Cells:
 
 def text_cells(data: bytes, encoding: str | None) -> Cells:
     """The cells of delimited text."""
+    import chardet  # These two take half a second, which those who pass a frame are spared.
+    import clevercsv
+
     encoding = (
         encoding
         or chardet.detect(
