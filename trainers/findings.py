@@ -24,10 +24,11 @@ class Finding:
     - "transition": the x at which the mean first crosses 0.1, 0.5 and 0.9;
     - "slope": the slope of its logarithm against that of x;
     - "ends": the mean at the least and greatest x, and the ratio of the last to the first;
+    - "ratios": the mean at the first x to appear, over that at each other x and over their least;
     - "ranking": the x with the least mean, and those tied with it in a paired t test at 5%.
     """
 
-    report: Literal["transition", "slope", "ends", "ranking"]
+    report: Literal["transition", "slope", "ends", "ratios", "ranking"]
     x: str
     y: str
     by: list[str] = field(default_factory=list)
@@ -40,6 +41,8 @@ class Finding:
             curves = group.pivot_table(self.y, index="repeat", columns=self.x).astype(float)
             if self.report == "ranking":
                 rows.append(key | _ranking(curves))
+            elif self.report == "ratios":
+                rows += [key | row for row in _ratios(curves[group[self.x].unique()])]
             else:
                 readings = _READINGS[self.report].items()
                 rows += [key | {"quantity": name} | _read(how, curves) for name, how in readings]
@@ -48,7 +51,7 @@ class Finding:
 
 def _read(reading: Reading, curves: pd.DataFrame) -> dict[str, float]:
     """A reading of the mean curve, with a 95% interval from resampling whole repeats."""
-    x, count = curves.columns.to_numpy(float), len(curves)
+    x, count = curves.columns.to_numpy(), len(curves)
     picks = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     means = np.vstack([np.ones(count), picks]) @ curves.to_numpy() / count
     with np.errstate(all="ignore"):  # What does not exist, such as the logarithm of 0, is NaN.
@@ -86,6 +89,21 @@ _READINGS: dict[str, dict[str, Reading]] = {
         "ratio": lambda _, means: means[:, -1] / means[:, 0],
     },
 }
+
+
+def _ratios(curves: pd.DataFrame) -> list[dict[str, Any]]:
+    first, *others = curves.columns
+    rivals = {other: [other] for other in others}
+    if len(others) > 1:
+        rivals["the least of those"] = others
+    return [
+        {"quantity": f"{first} / {name}"} | _read(_over_least, curves[[first, *columns]])
+        for name, columns in rivals.items()
+    ]
+
+
+def _over_least(_: np.ndarray, means: np.ndarray) -> np.ndarray:
+    return means[:, 0] / means[:, 1:].min(1)
 
 
 def _ranking(scores: pd.DataFrame) -> dict[str, Any]:

@@ -7,18 +7,15 @@ import pandas as pd
 
 from models.setting import Setting
 from trainers.config import check_arguments, require_positive
-from trainers.curves import Curves
-from trainers.findings import Finding
-from trainers.grid import Cell, Replicated, cells_of, replicate
+from trainers.grid import cells_of, replicate
 from trainers.report import log_means, save_report
 from trainers.run import Run, launch
+from trainers.sweep import Axes, Sweep
 from trainers.trials import Trials
-
-Axes = dict[str, list[int | float | str]]
 
 
 @dataclass(kw_only=True)
-class Study(Replicated):
+class Study(Sweep):
     """Fit the estimators of a `setting`, such as models.robust.Robust, at each of the `sizes`.
 
     `grid` lists values for the setting's arguments, and each entry of `also` adds the cells of the
@@ -28,11 +25,7 @@ class Study(Replicated):
 
     setting: type[Setting]
     sizes: list[int]
-    grid: Axes = field(default_factory=dict)
-    also: list[Axes] = field(default_factory=list)
     shared: Axes = field(default_factory=dict)
-    figures: dict[str, Curves] = field(default_factory=dict)
-    findings: dict[str, Finding] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,14 +33,8 @@ class Study(Replicated):
         require_positive(sizes=min(self.sizes))
         if both := set(self.grid) & set(self.shared):
             raise ValueError(f"{sorted(both)} must be in grid or in shared, but not in both")
-        if new := {axis for axes in self.also for axis in axes} - set(self.grid):
-            raise ValueError(f"also has {sorted(new)}, which grid must have too")
         variants = cells_of(self.shared)
         check_arguments(self.setting, [cell | v for cell in self.cells() for v in variants])
-
-    def cells(self) -> list[Cell]:
-        cells = [cell for axes in ({}, *self.also) for cell in cells_of(self.grid | axes)]
-        return list({tuple(cell.values()): cell for cell in cells}.values())
 
 
 def train(study: Study, run: Run) -> None:
