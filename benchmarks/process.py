@@ -13,6 +13,7 @@ from .contenders import PRODUCT, Method
 from .families import PATIENCE, Family
 
 ROOT = Path(__file__).resolve().parent.parent
+PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
 
 Ask = Callable[[Any, float], dict[str, Any]]  # a request and a time limit, to the reply
 
@@ -24,7 +25,7 @@ class NoAnswer(Exception):
 def command(method: Method) -> list[str]:
     if method.solve is None:
         return ["Rscript", f"benchmarks/{method.contender}.R"]
-    python = sys.executable if method is PRODUCT else str(ROOT / ".venv-peers/bin/python")
+    python = sys.executable if method is PRODUCT else str(PEERS_PYTHON)
     return [python, "-m", "benchmarks.worker"]
 
 

@@ -5,6 +5,7 @@ import platform
 from pathlib import Path
 from statistics import geometric_mean
 
+from .bandits.race import BanditResult, Lap
 from .families import Family
 from .race import ACCURACY, Entry, Result
 from .worker import version
@@ -12,7 +13,7 @@ from .worker import version
 MEMORY_TARGET, MEMORY_FROM_BYTES = 2, 50e6
 
 
-def environment(results: list[Result]) -> dict[str, str]:
+def environment(results: list[Result], bandits: list[BanditResult]) -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
     models = (line.partition(": ")[2] for line in cpuinfo if line.startswith("model name"))
     return {
@@ -20,6 +21,7 @@ def environment(results: list[Result]) -> dict[str, str]:
         "Python": platform.python_version(),
         **{package: version(package) for package in ("torch", "numpy", "numba")},
         **{entry.contender: entry.version for result in results for entry in result.entries},
+        **({"mabwiser": bandits[0].version} if bandits else {}),
     }
 
 
@@ -91,12 +93,36 @@ def entry_row(job: str, entry: Entry) -> list[str]:
     return [job, label(entry), entry.outcome, first_call(entry), excess]
 
 
-def markdown(results: list[Result], seed: int) -> str:
+def lap_row(job: str, lap: Lap, peer: Lap | None) -> list[str]:
+    parameter = "shared" if lap.shared else "per arm"
+    row = [job, parameter, lap.method, lap.use, f"{lap.pace.rate:,.0f}", f"{lap.pace.regret:.1f}"]
+    if peer is None:
+        return row
+    ratio = lap.pace.rate / peer.pace.rate
+    target = f"{lap.target:g}×, {verdict(ratio >= lap.target)}" if lap.target else ""
+    return [*row, f"{ratio:.2f}×", target]
+
+
+def bandit_sections(results: list[BanditResult]) -> list[str]:
+    header = ["Job", "Parameter", "Method", "Use", "Rounds/s", "Regret", "Speed-up", "Target"]
+    rows = [
+        lap_row(result.job, lap, result.fastest_peer)
+        for result in results
+        for lap in (*result.own, *result.peers, *result.batched)
+    ]
+    return [
+        "## Bandits",
+        "Refits are included. Speed-ups are over mabwiser's fastest policy that updates after "
+        "every round. A batch's rate counts the rounds of all its runs, and its regret is their "
+        "mean. mabwiser has no shared parameter, so those rows play another problem.",
+        table(header, rows),
+    ]
+
+
+def fit_sections(results: list[Result]) -> list[str]:
     families = dict.fromkeys(result.family for result in results)
     own = ["torchstruct", "First call", "Extra memory"]
-    sections = [
-        f"# Benchmark, seed {seed}",
-        "; ".join(f"{name}: {value}" for name, value in environment(results).items()),
+    return [
         f"Times are the best warm solve at the loosest setting whose objective is within "
         f"{ACCURACY:g} of the best. Extra memory is a multiple of X's size, with a target of under "
         f"{MEMORY_TARGET} from {MEMORY_FROM_BYTES / 1e6:g} MB.",
@@ -112,5 +138,14 @@ def markdown(results: list[Result], seed: int) -> str:
             ["Job", "Method", "Warm", "First call", "Excess objective"],
             [entry_row(result.job, entry) for result in results for entry in result.entries],
         ),
+    ]
+
+
+def markdown(results: list[Result], bandits: list[BanditResult], seed: int) -> str:
+    sections = [
+        f"# Benchmark, seed {seed}",
+        "; ".join(f"{name}: {value}" for name, value in environment(results, bandits).items()),
+        *(fit_sections(results) if results else []),
+        *(bandit_sections(bandits) if bandits else []),
     ]
     return "\n\n".join(sections) + "\n"

@@ -6,15 +6,18 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from .bandits.race import BANDIT_JOBS, BanditJob, BanditResult, race_bandits
 from .contenders import PEERS
 from .jobs import JOBS, Job
 from .process import ROOT
 from .race import Result, race
 from .report import environment, markdown
 
+ALL_JOBS: list[Job | BanditJob] = [*JOBS, *BANDIT_JOBS]
+
 
 def parse_options() -> argparse.Namespace:
-    peers = sorted({method.contender for method in PEERS})
+    peers = sorted({method.contender for method in PEERS} | {"mabwiser"})
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", default=[""], metavar="SUBSTRING", help="jobs whose names have one")
@@ -24,13 +27,12 @@ def parse_options() -> argparse.Namespace:
     add("--out", type=Path, default=ROOT / "runs/bench", help="folder for results.json and .md")
     options = parser.parse_args()
     for part in options.jobs:
-        if not any(part in job.name for job in JOBS):
-            parser.error(f"no job matches {part!r}; choose from {[job.name for job in JOBS]}")
+        if not any(part in job.name for job in ALL_JOBS):
+            parser.error(f"no job matches {part!r}; choose from {[job.name for job in ALL_JOBS]}")
     return options
 
 
 def run(job: Job, options: argparse.Namespace) -> Result:
-    print(job.name, file=sys.stderr)
     try:
         problem = job.build(options.seed, options.data)
     except FileNotFoundError as error:
@@ -39,22 +41,27 @@ def run(job: Job, options: argparse.Namespace) -> Result:
     return race(job.name, problem, [peer for peer in PEERS if peer.contender in options.peers])
 
 
-def save(results: list[Result], options: argparse.Namespace) -> None:
+def save(results: list[Result], bandits: list[BanditResult], options: argparse.Namespace) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     jobs = [asdict(result) | {"family": result.family.name} for result in results]
-    record = {"seed": options.seed, "environment": environment(results), "jobs": jobs}
+    record = {"seed": options.seed, "environment": environment(results, bandits), "jobs": jobs}
+    record["bandits"] = [asdict(result) for result in bandits]
     (options.out / "results.json").write_text(json.dumps(record, indent=1))
-    (options.out / "results.md").write_text(markdown(results, options.seed), encoding="utf-8")
+    text = markdown(results, bandits, options.seed)
+    (options.out / "results.md").write_text(text, encoding="utf-8")
 
 
 def main() -> None:
     options = parse_options()
-    results = []
-    for job in JOBS:
-        if any(part in job.name for part in options.jobs):
+    results, bandits = [], []
+    for job in (job for job in ALL_JOBS if any(part in job.name for part in options.jobs)):
+        print(job.name, file=sys.stderr)
+        if isinstance(job, BanditJob):
+            bandits.append(race_bandits(job, options.seed, "mabwiser" in options.peers))
+        else:
             results.append(run(job, options))
-            save(results, options)  # after each job, so that an interrupted run keeps its timings
-    print(markdown(results, options.seed))
+        save(results, bandits, options)  # so that an interrupted run keeps its timings
+    print(markdown(results, bandits, options.seed))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Rounds per second of a contextual bandit, beside mabwiser's."""
