@@ -1,0 +1,193 @@
+"""Confidence intervals for a fit's coefficients: which kind is valid, and what it needs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+
+from torchstruct.design import design_of
+from torchstruct.inference.debiasing import Pulls, check_pulls, debias, squared_pulls
+from torchstruct.inference.density import bandwidth, pooled_density, row_densities
+from torchstruct.inference.sandwich import Estimate, Sample, fitted_sandwich, quantile_sandwich
+from torchstruct.losses import Check
+from torchstruct.model.data import Data
+from torchstruct.model.members import Member, members_of
+from torchstruct.model.model import Model
+from torchstruct.model.origin import Origin
+from torchstruct.model.results import Fit
+from torchstruct.numerics.quantiles import repeats, typical_size
+from torchstruct.numerics.tensors import EPSILON, from_host, to_host
+
+# With this many rows for each column, the best debiased fit is the unpenalised one.
+_TALL = 5
+_LEAST_TAIL = 5
+_MOST_ENTRIES = 2**28
+
+
+@torch.no_grad()
+def confidence_intervals(fit: Fit, X: Any, y: Any, level: float, sample_weight: Any) -> Tensor:
+    """The two ends (..., p, 2) of each coefficient's interval, from the rows of the fit."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, but is {level!r}")
+    _require_valid(fit.origin)
+    members, data = members_of(fit, X, y, sample_weight)
+    _require_rows(fit.origin, *data.X.shape[-2:])
+    # Members that differ only in y, the strength or the quantile share the costly part.
+    designs = max(data.X.shape[0], len(data.weights))
+    each, ends = len(members) // designs, []
+    for index in range(designs):
+        sample = _sample(data.detach().member(index), fit.origin.intercept)
+        for centre, error, freedom in _estimates(members[index * each :][:each], sample, fit):
+            reach = from_host(stdtrit(to_host(freedom), (1 + float(level)) / 2), error) * error
+            ends.append(torch.stack([centre - reach, centre + reach], -1))
+    return torch.stack(ends).reshape(*fit.coef.shape, 2).to(fit.coef)
+
+
+def _require_valid(origin: Origin) -> None:
+    loss = origin.loss
+    if loss.single_index:
+        reason = "a single-index fit estimates only a direction"
+    elif origin.penalty == "other":
+        reason = (
+            "the bias can be removed only from an ℓ1 fit, and a refit on chosen columns hides that "
+            "they were chosen. Ask a fit with penalty=L1() or with no penalty"
+        )
+    elif origin.penalty != "none" and not (loss.quadratic or loss.slopes):
+        reason = "a penalty's bias is removed only for Squared and Check. Fit with no penalty"
+    else:
+        return
+    raise ValueError(
+        f"{origin.model} has no valid confidence intervals: {reason}. "
+        "Model.selection_frequencies shows how firmly a penalty chooses each column"
+    )
+
+
+def _require_rows(origin: Origin, rows: int, columns: int) -> None:
+    if rows != origin.rows:
+        raise ValueError(
+            f"confidence intervals need the {origin.rows} rows of the fit, but X has {rows}"
+        )
+    entries = columns * (columns if rows >= _TALL * columns else rows)
+    if entries > _MOST_ENTRIES:
+        raise ValueError(
+            f"confidence intervals for {rows} rows and {columns} columns need several dense "
+            f"matrices of {8 * entries / 2**30:.1f} GiB; use fewer columns"
+        )
+
+
+def _sample(data: Data, intercept: bool) -> Sample:
+    weights, counts = data.weights / data.weights.sum(), repeats(data.weights)
+    usable = torch.ones(data.X.shape[-1], dtype=torch.bool, device=weights.device)
+    design, _, _ = design_of(data.X, weights, intercept=intercept, standardize=False, usable=usable)
+    return Sample(design, (weights / counts.clamp_min(1))[0, 0], float(counts.sum()))
+
+
+def _estimates(members: list[Member], sample: Sample, fit: Fit) -> Iterator[Estimate]:
+    columns, free = int(sample.units[:-1].count_nonzero()), fit.origin.penalty == "none"
+    tall = [free or 2 * _tail(one) * sample.rows >= _TALL * columns for one in members]
+    debiased = _debiased([one for one, t in zip(members, tall, strict=True) if not t], sample, fit)
+    for one, is_tall in zip(members, tall, strict=True):
+        yield _unpenalised(one, sample, fit.origin.intercept) if is_tall else next(debiased)
+
+
+def _debiased(members: list[Member], sample: Sample, fit: Fit) -> Iterator[Estimate]:
+    used = [int(one.coef.count_nonzero()) + fit.origin.intercept for one in members]
+    _require_residuals(sample, max(used))
+    precision = torch.finfo(fit.coef.dtype).eps
+    pulls = [_pulls(one, sample, k, precision) for one, k in zip(members, used, strict=True)]
+    stacked = Pulls(*map(torch.stack, zip(*pulls, strict=True)))
+    steps, errors = debias(sample, stacked, _factors(fit.origin))
+    for one, step, error, k in zip(members, steps, errors, used, strict=True):
+        yield Estimate(one.coef + step, error, error.new_full((1,), sample.rows - k))
+
+
+def _factors(origin: Origin) -> list[slice]:
+    if origin.coding is None:
+        return []
+    runs = zip(origin.coding.starts, origin.coding.widths, strict=True)
+    return [slice(start, start + width) for start, width in runs if width > 1]
+
+
+def _require_residuals(sample: Sample, used: int) -> None:
+    if used >= sample.rows:
+        raise ValueError(
+            f"the fit has {used} coefficients for {sample.rows:g} rows, so no residuals are left "
+            "to measure the noise by; use penalty=L1(), with a larger strength if it has one"
+        )
+
+
+def _unpenalised(member: Member, sample: Sample, intercept: bool) -> Estimate:
+    def fitted(loss: Any) -> Member:
+        model = Model(loss, intercept=intercept, standardize=True)
+        fit = model.fit(member.X, member.y, member.weights)
+        return member._replace(coef=fit.coef.double(), intercept=fit.intercept.double())
+
+    used = int(sample.units.count_nonzero())
+    _require_residuals(sample, used)
+    best = fitted(member.loss)
+    if member.loss.slopes is None:
+        return fitted_sandwich(sample, best.coef, *_curvature_and_squares(best))
+    tau = _quantile(member, sample.rows, max(used - 1, _LEAST_TAIL))
+    width = bandwidth(tau, sample.rows)
+    low, high = (fitted(Check(level)).prediction() for level in (tau - width, tau + width))
+    spacing = _without_rounding(high - low, high.abs(), EPSILON)
+    _require_untied(bool(sample.weights @ spacing > 0), tau)
+    densities = row_densities(spacing, sample.weights, width, used / sample.rows)
+    return quantile_sandwich(sample, best.coef, densities, tau)
+
+
+def _curvature_and_squares(member: Member) -> tuple[Tensor, Tensor]:
+    prepared = member.loss.prepare(member.y, member.weights)
+    pair, counts = (member.prediction(), prepared(member.y)), repeats(member.weights)
+    squares = prepared.loss.derivative(*pair).square()
+    if member.loss.classifies:  # A proportion of several trials hides how they differ.
+        squares += member.y * (1 - member.y) * (counts > 1)
+    return prepared.loss.curvature(*pair).where(counts > 0, 0), squares.where(counts > 0, 0)
+
+
+def _pulls(member: Member, sample: Sample, used: int, precision: float) -> Pulls:
+    residual = (member.y - member.prediction()) * (sample.weights > 0)
+    if member.loss.slopes is None:
+        return squared_pulls(residual, sample, used)
+    tau = _quantile(member, sample.rows, _LEAST_TAIL)
+    terms = member._replace(X=member.X.abs(), coef=member.coef.abs(), intercept=member.y.abs())
+    sizes = terms.prediction() + member.intercept.abs()
+    residual = _without_rounding(residual, sizes, precision)
+    # The rows that the fit passes through would pass for a peak in the density.
+    weights = sample.weights * (residual != 0)
+    on_fit = int(((residual == 0) & (sample.weights > 0)).sum())
+    width = bandwidth(tau, sample.rows - used)
+    _require_untied(on_fit - used < width * sample.rows, tau)
+    return check_pulls(residual, sample, tau, pooled_density(residual, weights, tau, width))
+
+
+def _without_rounding(values: Tensor, sizes: Tensor, precision: float) -> Tensor:
+    noise = (2 * precision + 64 * EPSILON) * sizes
+    noise = noise + 1e-9 * typical_size(values, (values.abs() > noise).to(values))
+    return values.where(values.abs() > noise, 0)
+
+
+def _tail(member: Member) -> float:
+    """The share of the rows on the emptier side of the fit."""
+    return 0.5 if member.loss.slopes is None else min(map(abs, member.loss.slopes))
+
+
+def _quantile(member: Member, rows: float, least: int) -> float:
+    assert member.loss.slopes is not None
+    tau = -member.loss.slopes[0]
+    if (beyond := round(_tail(member) * rows, 6)) < least:
+        raise ValueError(
+            f"confidence intervals at tau={tau:g} need {least} rows on each side of this fit, but "
+            f"one side has about {beyond:.1f}; use more rows or fewer columns, or a tau nearer 0.5"
+        )
+    return tau
+
+
+def _require_untied(untied: bool, tau: float) -> None:
+    if not untied:
+        raise ValueError(
+            f"many rows lie exactly on the fit at tau={tau:g}, as when y has ties, so y has no "
+            "density there and the fit has no valid confidence intervals; choose another tau"
+        )
