@@ -21,6 +21,11 @@ from torchstruct.norms import Norm, Scaled
 from torchstruct.norms.arguments import as_count
 from torchstruct.numerics.tensors import require
 
+# By `shared`. Shrinking one parameter hardly changes which arm is best, while between arms' own
+# parameters it does, and those are each learnt from a part of the rounds.
+_GROWTH = {True: 1.2, False: 1.1}
+_SHRINKAGE = {True: 0.5, False: 0.3}
+
 
 class Greedy(Policy):
     """Plays the arm of best estimated reward, fitted to all rounds by `loss` + strength × `norm`.
@@ -28,7 +33,7 @@ class Greedy(Policy):
     The loss is `Squared()` by default; `Check()` suits heavy tails, and `Logistic()` clicks. The
     first fit comes after `warm_up` observations for each parameter, and the next whenever their
     number has grown by the factor `growth`. The strength is `shrinkage` times the median pivotal
-    one, since ranking arms suffers more from bias than from a few false coefficients. Columns are
+    one. Those two are 1.2 and 0.5 with a shared parameter, and 1.1 and 0.3 otherwise. Columns are
     standardised unless the norm relates neighbours, or `standardize` says otherwise.
 
     An arm has a bonus while its parameter has few rows, or its context lies outside those chosen
@@ -51,10 +56,10 @@ class Greedy(Policy):
         *,
         shared: bool = True,
         warm_up: int = 5,
-        growth: float = 1.2,
+        growth: float | None = None,
         exploration: float = 1.0,
         epsilon: float = 0.0,
-        shrinkage: float = 0.45,
+        shrinkage: float | None = None,
         standardize: bool | None = None,
         seed: int = 0,
     ) -> None:
@@ -66,6 +71,8 @@ class Greedy(Policy):
                 f"Greedy chooses the strength, so {norm} must have no factor; "
                 "to change its choice, pass shrinkage="
             )
+        growth = _GROWTH[shared] if growth is None else growth
+        shrinkage = _SHRINKAGE[shared] if shrinkage is None else shrinkage
         if not 1 < growth < math.inf:
             raise ValueError(f"growth must be finite and above 1, but is {growth!r}")
         self.norm, self.loss = norm, Squared() if loss is None else loss

@@ -12,7 +12,7 @@ from torchstruct.bandits.scores import ROUNDING, apply, best
 from torchstruct.losses import Loss
 
 # An arm of m rows among n has a bonus of this many spreads, times n^(1/4)/√m.
-_COUNT = 2
+_COUNT = 4
 # A penalty hides a direction of m rows among n by a few times √n/m, which the bonus must exceed.
 _NOVELTY = 4
 # The arm that each bonus favours is played with this probability, times log n/√n. Real contexts
