@@ -105,6 +105,12 @@ def test_weights_count_as_dropped_and_repeated_rows(loss):
     assert many / more == pytest.approx(10, rel=0.1)
 
 
+def test_a_small_factor_does_not_mistake_an_interpolation_for_no_noise():
+    wide, rules = regression(20, 264), (ts.Pivotal(factor=factor) for factor in (0.5, 1))
+    weak, usual = (ts.Model(ts.Squared(), ts.L1(), tune=rule).fit(*wide) for rule in rules)
+    assert weak.strength == usual.strength / 2
+
+
 def test_a_seminorm_on_uneven_columns_and_a_linear_loss_are_tuned():
     assert pivotal(ts.Squared(), ts.Fused()).fit(X * np.geomspace(1e-3, 1e3, 12), Y).converged
     rows = np.random.default_rng(0).normal(size=(400, 50))

@@ -14,7 +14,6 @@ from torchstruct.model import Model, Pivotal
 from torchstruct.norms import L2, Norm
 from torchstruct.numerics.tensors import TINY, inner
 
-# A factor below 1 would let the rule's own fits interpolate few rows, and so find no noise.
 _PIVOTAL = Pivotal(quantile=0.5, factor=1, draws=25)
 # The strength falls as 1/√rows, so it is enough to choose it now and then, and on a sample.
 _RETUNE = 3

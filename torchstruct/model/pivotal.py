@@ -65,6 +65,9 @@ class Pivotal:
         self, formulation: Formulation, weights: Tensor, control: Control
     ) -> tuple[Tensor, Point | None]:
         """Each member's strength, of shape (batch, 1, 1), and a fit near it if one was needed."""
+        if self.factor < 1:  # Fits so weak could interpolate, and would then find no noise.
+            strength, point = replace(self, factor=1).strength(formulation, weights, control)
+            return self.factor * strength, point
         plain, noise = formulation.plain, _Noise(self, formulation, weights)
         slopes = -plain.target if plain.loss.linear else plain.origin().dual
         strength = noise.strength(slopes).expand(plain.batch, 1, 1)
