@@ -181,7 +181,8 @@ def test_labels_and_levels_stay_text(read):
     )
     assert frame.index.tolist() == ["r1", "r2", "r3"]
     expected = {"dose": ["10mg"] * 3, "country": ["NA", "DE", "-"], "zip": ["01234", "A1", "7"]}
-    assert frame.fillna("-").to_dict("list") == expected
+    assert frame.zip.dtype == "category"
+    assert frame.astype(object).fillna("-").to_dict("list") == expected
 
 
 def test_columns_may_be_named_by_numbers(read):

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from matplotlib.figure import Figure
 from torch.utils.tensorboard import SummaryWriter
 
+from torchstruct.tables.writer import without_formulas
 from trainers.config import Kind, parse
 
 #: Top-level keys that cannot change a fit, and so may differ when a run resumes.
@@ -89,11 +90,8 @@ class Run:
 
     def save_table(self, name: str, table: pd.DataFrame) -> None:
         """Write `name`.csv, without the index. No spreadsheet will take its text for a formula."""
-        text = table.select_dtypes(exclude=["number", "bool"]).columns
-        safe = table.copy()
-        safe[text] = table[text].astype(object).map(_as_text)
         with replacing(self.folder / f"{name}.csv") as draft:
-            safe.rename(columns=_as_text).to_csv(draft, index=False)
+            without_formulas(table).to_csv(draft, index=False)
 
     def save_figure(self, name: str, figure: Figure, step: int = 0) -> None:
         """Write figures/`name`.png, and show the figure in TensorBoard."""
@@ -159,8 +157,3 @@ def _settings(resolved: Any) -> dict[str, Any]:
 def _differences(first: Any, second: Any) -> list[str]:
     old, new = _settings(first), _settings(second)
     return [key for key in new | old if repr(old.get(key)) != repr(new.get(key))]
-
-
-def _as_text(value: Any) -> Any:
-    risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if risky else value

@@ -56,6 +56,7 @@ def load(file: storage.File, loss: Loss | None = None) -> Any:
     >>> load(file).predict([[2.0]])
     tensor([5.], dtype=torch.float64)
     """
+    open(file, "rb").close()  # Its errors name the file and the cause, which safetensors' do not.
     tensors, details = storage.read(file, _KIND, _VERSION)
     origin = Origin(
         **{name: details["origin"][name] for name in _ORIGIN},

@@ -15,16 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineWorkbook
 
-# Unicode and the common Windows code pages. Rarer encodings would only be mistaken for these.
+# Unicode and the common Windows code pages. A table has so few words that more would be mistaken
+# for these: the Chinese and Korean ones are often picked for Western accents.
 _ENCODINGS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *(
-        "cp932",
-        "gb18030",
-        "cp949",
-        "big5",
-        *(f"cp{page}" for page in (1250, 1251, 1252, 1253, 1255, 1256)),
-    ),
+    *(f"cp{page}" for page in (932, 1250, 1251, 1252, 1253, 1255, 1256)),
 ]
 _SNIFFED_CHARACTERS, _SNIFFED_LINES = 2**14, 8
 _ROWS_AT_ONCE = 1000

@@ -11,6 +11,15 @@ from torchstruct.tables.coding import IF_MISSING, Missing
 from torchstruct.tables.values import as_series, labelled, listed, quantities, refuse_any
 
 
+def split_off(table: pd.DataFrame, name: str) -> tuple[pd.DataFrame, pd.Series]:
+    """The other columns, and the one of this name."""
+    if name not in table:
+        raise ValueError(f"the table has no column {name!r}, only {listed(list(table))}")
+    if table.shape[1] < 2:
+        raise ValueError(f"the table has no column to predict from, only {name!r}")
+    return table.drop(columns=name), table[name]
+
+
 def classes_of(y: Any) -> tuple[str, ...]:
     """The labels that stand for 0 and 1, or none if y is given as numbers."""
     column = _column(y)

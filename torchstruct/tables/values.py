@@ -105,11 +105,11 @@ def labelled(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """The labels that occur, sorted or in a category's order; and each row's, or −1 if missing."""
     ordered = isinstance(column.dtype, pd.CategoricalDtype)
     codes, distinct = pd.factorize(column, sort=ordered)
-    merged, labels = pd.factorize(np.array([_label(x) for x in distinct], object), sort=not ordered)
+    merged, labels = pd.factorize(np.array([label(x) for x in distinct], object), sort=not ordered)
     return np.append(merged, -1)[codes], labels.tolist()
 
 
-def _label(value: Any) -> str:
+def label(value: Any) -> str:
     """As text. One missing value turns a column of integers into floats, so 2.0 is "2"."""
     return str(int(value) if isinstance(value, float | np.floating) and value % 1 == 0 else value)
 
