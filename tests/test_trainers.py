@@ -22,7 +22,6 @@ from trainers.terms import Blocks
 from cases import assert_close
 
 ROOT = Path(__file__).parents[1]
-NAMES = ["age", "=size", "shop=east", "shop=north", "shop=west"]
 
 
 def run(trainer, config, out, *others):
@@ -75,11 +74,11 @@ def test_a_fit_to_a_file_is_the_librarys_own(tmp_path):
     table, penalty = shops(), ("--penalty", "[{norm: L1, factor: 0.05}]")
     options = *on_table(table, tmp_path, sep=";", decimal=","), *penalty, "--held_out", 0
     results = run(fit, "fit-table.yaml", tmp_path / "run", *options)
-    X = pd.get_dummies(table.drop(columns="y"), dtype=float)
+    X = table.drop(columns="y")
     own = ts.Model(ts.Squared(), 0.05 * ts.L1(), standardize=True).fit(X, table.y)
     saved = pd.read_csv(tmp_path / "run" / "coefficients.csv")
     assert_close(saved.coef, [own.intercept, *own.coef])
-    assert saved.column.tolist() == ["(intercept)", "age", "'=size", *NAMES[2:]]
+    assert saved.column.tolist() == ["(intercept)", "age", "'=size", "shop[north]", "shop[west]"]
     errors = table.y - own.predict(X).numpy()
     assert results["training loss"] == pytest.approx((errors**2).mean() / 2)
     assert "held-out loss" not in results
@@ -106,15 +105,15 @@ STATED = {
         ts.Model(ts.TruncatedSquared(), 0.1 * ts.L1())
     ),
     "loss: own.PseudoHuber\npenalty: [{norm: own.Largest, factor: 0.1}]": None,
-    "loss: Squared\nconstraint: [{norm: NonNegative}]\npenalty:\n"
-    "- {norm: L2, factor: 0.2, columns: [shop]}\n- {norm: L1, factor: 0.1, columns: [0, =size]}": (
+    "loss: Squared\nconstraint: [{norm: NonNegative, columns: [0]}]\npenalty:\n"
+    "- {norm: L2, factor: 0.2, columns: [shop]}\n- {norm: L1, factor: 0.1, columns: [=size]}": (
         ts.Model(
-            ts.Squared(), 0.2 * ts.L2().on([2, 3, 4]) + 0.1 * ts.L1().on([0, 1]), ts.NonNegative()
+            ts.Squared(), 0.2 * ts.L2().on([2]) + 0.1 * ts.L1().on([1]), ts.NonNegative().on([0])
         )
     ),
-    "loss: Huber\npenalty: [{norm: {class_path: Blocks, init_args: {columns: 5, size: 2}}}]\n"
+    "loss: Huber\npenalty: [{norm: {class_path: Blocks, init_args: {columns: 3, size: 2}}}]\n"
     "tune: {class_path: CrossValidation, init_args: {folds: 3}}": (
-        ts.Model(ts.Huber(), Blocks(5, 2), tune=ts.CrossValidation(3))
+        ts.Model(ts.Huber(), Blocks(3, 2), tune=ts.CrossValidation(3))
     ),
     "loss: Squared\npenalty: [{norm: L1}]\ntune: {factor: 2}": (
         ts.Model(ts.Squared(), ts.L1(), tune=ts.Pivotal(factor=2.0))
@@ -124,12 +123,13 @@ STATED = {
 
 @pytest.mark.parametrize(("text", "model"), STATED.items(), ids=range(len(STATED)))
 def test_yaml_states_any_model(tmp_path, text, model):
-    options = *on_table(shops(), tmp_path), "--standardize", "false", "--out", tmp_path
+    table = shops().assign(shop=lambda rows: rows.shop == "north")
+    options = *on_table(table, tmp_path), "--standardize", "false", "--out", tmp_path
     config, _ = parse(fit.Fitting, ["--config", text, *map(str, options)])
-    stated, parts = config.model(NAMES), config.parts()
+    stated, parts = config.model(), config.parts()
     assert model is None or repr(stated) == repr(model)
-    X, y = parts["training"][:2]
-    scores = fit._scores(config.loss, stated.fit(X / X.std(0), y), parts)
+    X, y = parts["training"].frame.astype(float), parts["training"].y
+    scores = fit._scores(config.loss, stated.fit(X / X.std(), y), parts)
     assert np.isfinite(list(scores.values())).all()
 
 
@@ -140,7 +140,7 @@ def test_blocks_are_consecutive_groups():
 def test_only_tables_are_standardised_and_not_for_norms_that_relate_columns(tmp_path):
     def standardises(*options):
         arguments = ["--config", ROOT / "configs" / "fit.yaml", *options]
-        return parse(fit.Fitting, list(map(str, arguments)))[0].model(NAMES).standardize
+        return parse(fit.Fitting, list(map(str, arguments)))[0].model().standardize
 
     table = on_table(shops(), tmp_path)
     assert standardises(*table) and not standardises()
@@ -161,8 +161,8 @@ def test_two_classes_and_dates_are_coded(tmp_path):
     ("change", "options", "message"),
     [
         ({"age": [1.0] * 79 + ["old"]}, [], "'age' has 'old' in row 81"),
-        ({"age": [1.0, None] * 40}, [], "'age' is missing or infinite in row 2"),
-        ({"age": [np.inf, 1.0] * 40}, [], "'age' is missing or infinite in row 1"),
+        ({"age": [1.0, None] * 40}, [], "'age' has no value in row 3"),
+        ({"age": [np.inf, 1.0] * 40}, [], "'age' has inf in row 2"),
         ({"id": [f"p{i}" for i in range(80)]}, [], "'id' has 80 different texts"),
         ({}, ["--data.target", "z"], "no column 'z'"),
         ({}, ["--data.file", "absent.csv"], "absent.csv"),

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from torchstruct.distributions import Generator
 from torchstruct.tables import read_table
+from torchstruct.tables.coding import Coding
+from torchstruct.tables.response import responses, split_off
+from torchstruct.tables.values import kind_of, labelled
 from trainers.config import Config
 
 
@@ -25,9 +28,17 @@ class Sample(NamedTuple):
     classes: list[str] | None = None
     #: The coefficients that made y, if they are known.
     truth: Tensor | None = None
+    #: The table that X codes, with a column for every level.
+    frame: pd.DataFrame | None = None
 
-    def rows(self, index: Tensor) -> "Sample":
-        return self._replace(X=self.X[index], y=self.y[index])
+    @property
+    def features(self) -> Tensor | pd.DataFrame:
+        """What a `Model` is given, which codes a table in its own way."""
+        return self.X if self.frame is None else self.frame
+
+    def rows(self, mask: Tensor) -> "Sample":
+        frame = None if self.frame is None else self.frame[mask.numpy(force=True)]
+        return self._replace(X=self.X[mask], y=self.y[mask], frame=frame)
 
 
 class Source(ABC):
@@ -55,14 +66,14 @@ class Digits(Source):
         from sklearn.datasets import load_digits  # It takes a second.
 
         images, digits = load_digits(return_X_y=True, as_frame=True)
-        return _sample(images, digits.astype(str), device)
+        return _sample(images, digits.astype("category"), device)
 
 
 @dataclass
 class Table(Source):
     """A CSV, TSV, Excel or Parquet file, whose `target` is predicted from all but `drop`.
 
-    The other fields are those of `read_table`. Text is one-hot coded, and dates count days.
+    The other fields are those of `read_table`.
     """
 
     file: Path
@@ -78,23 +89,12 @@ class Table(Source):
             self.file,
             drop=self.drop,
             text=self.text,
+            numbered=True,
             decimal=self.decimal,
             sheet=self.sheet,
             encoding=self.encoding,
         )
-        if self.target not in table:
-            raise ValueError(f"{self.file} has no column {self.target!r}, only {_some(table)}")
-        if table.shape[1] < 2:
-            raise ValueError(f"{self.file} has no column to predict {self.target!r} from")
-        _refuse_gaps(table)
-        for name in table.select_dtypes(["datetime", "datetimetz"]):
-            table[name] = (pd.to_datetime(table[name], utc=True) - _EPOCH) / pd.Timedelta(days=1)
-        _refuse_identifiers(table)
-        return _sample(table.drop(columns=self.target), table[self.target], device)
-
-
-_EPOCH = pd.Timestamp(0, tz="UTC")
-_MANY_LEVELS = 10
+        return _sample(*split_off(table, self.target), device)
 
 
 @dataclass(kw_only=True)
@@ -118,33 +118,9 @@ class Supervised(Config):
         return {name: part for name, part in parts.items() if len(part.y)}
 
 
-def _sample(features: pd.DataFrame, target: pd.Series, device: str) -> Sample:
-    coded, classes = pd.get_dummies(features, prefix_sep="="), None
-    if not pd.api.types.is_numeric_dtype(target):
-        codes, labels = pd.factorize(target.astype(str), sort=True)
-        target, classes = pd.Series(codes), list(labels)
-    X, y = (torch.tensor(part.to_numpy(float), device=device) for part in (coded, target))
-    return Sample(X.contiguous(), y, list(coded), classes)
-
-
-def _some(table: pd.DataFrame) -> str:
-    return ", ".join(map(repr, table.columns[:12])) + ", …" * (table.shape[1] > 12)
-
-
-def _refuse_gaps(table: pd.DataFrame) -> None:
-    gaps = table.isna().to_numpy() | table.isin([np.inf, -np.inf]).to_numpy(bool)
-    if gaps.any():
-        row, column = np.argwhere(gaps)[0]
-        raise ValueError(
-            f"column {table.columns[column]!r} is missing or infinite in row {row + 1} below the "
-            "header; fill the cell, delete the row, or list the column in drop"
-        )
-
-
-def _refuse_identifiers(table: pd.DataFrame) -> None:
-    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        if (levels := column.nunique()) > max(len(table) / 2, _MANY_LEVELS):
-            raise ValueError(
-                f"column {name!r} has {levels} different texts in {len(table)} rows, "
-                "like an identifier; list it in drop"
-            )
+def _sample(frame: pd.DataFrame, target: pd.Series, device: str) -> Sample:
+    coding = Coding.learn(frame, np.ones(len(frame)), "error")
+    X = torch.tensor(coding.matrix(frame)[0], dtype=torch.float64, device=device).contiguous()
+    classes = labelled(target)[1] if kind_of(target, "the target") == "factor" else []
+    y = responses(target, tuple(classes), "error").to(device, copy=True)
+    return Sample(X, y, list(coding.names), classes or None, frame=frame)

@@ -46,13 +46,13 @@ class Fitting(Supervised):
         if self.radius is not None and not self.constraint:
             raise ValueError("radius needs a constraint")
 
-    def model(self, names: Sequence[str]) -> ts.Model:
-        bounded = total(self.constraint, names)
+    def model(self) -> ts.Model:
+        bounded = total(self.constraint)
         related = any(isinstance(term.norm, _RELATING) for term in self.penalty + self.constraint)
         usual = isinstance(self.data, Table) and not related
         return ts.Model(
             self.loss,
-            total(self.penalty, names),
+            total(self.penalty),
             bounded if bounded is None or self.radius is None else bounded <= self.radius,
             intercept=self.intercept,
             standardize=usual if self.standardize is None else self.standardize,
@@ -64,9 +64,9 @@ def train(config: Fitting, run: Run) -> None:
     parts = config.parts()
     sample, (shown, last) = parts["training"], list(parts.items())[-1]
     check_target(config.loss, sample)
-    model = config.model(sample.names)
+    model = config.model()
     fit = model.fit(
-        sample.X,
+        sample.features,
         sample.y,
         tol=config.tol,
         solver=config.solver,
@@ -77,7 +77,7 @@ def train(config: Fitting, run: Run) -> None:
     run.save_table("results", pd.DataFrame([results]))
     run.save_table("coefficients", _coefficients(fit, sample))
     run.save_figure("coefficients", _coefficients_figure(fit, sample))
-    run.save_figure("predictions", predictions_figure(fit.predict(last.X), last.y, shown))
+    run.save_figure("predictions", predictions_figure(fit.predict(last.features), last.y, shown))
     _save_curve(run, fit)
     run.save_hparams(results)
     print(model if sample.classes is None else f"{model}, for the class {sample.classes[1]!r}")
@@ -110,16 +110,16 @@ def _status(fit: ts.Fit, sample: Sample) -> dict[str, float]:
 def _scores(loss: ts.Loss, fit: ts.Fit, parts: dict[str, Sample]) -> dict[str, float]:
     results: dict[str, float] = {}
     for name, part in parts.items():
-        own = scores(loss, fit.predict(part.X), part.y)
+        own = scores(loss, fit.predict(part.features), part.y)
         if not loss.single_index:  # Their losses are of scores, which say nothing of y's scale.
             prepared = loss.prepare(parts["training"].y)
-            own["loss"] = float(prepared.loss(fit.linear_predictor(part.X), part.y).mean())
+            own["loss"] = float(prepared.loss(fit.linear_predictor(part.features), part.y).mean())
         results |= {f"{name} {key}": value for key, value in own.items()}
     return results
 
 
 def _coefficients(fit: ts.Fit, sample: Sample) -> pd.DataFrame:
-    table = pd.DataFrame({"column": ["(intercept)", *sample.names]})
+    table = pd.DataFrame({"column": ["(intercept)", *fit.named_coef().index]})
     table["coef"] = [fit.intercept.item(), *fit.coef.tolist()]
     return table if sample.truth is None else table.assign(truth=[None, *sample.truth.tolist()])
 
@@ -133,7 +133,8 @@ def _coefficients_figure(fit: ts.Fit, sample: Sample) -> Figure:
         axes.set(xlabel="column", ylabel="coefficient")
         axes.legend()
         return figure
-    effects = pd.Series((fit.coef * sample.X.std(0)).tolist(), sample.names)
+    spreads = pd.Series(sample.X.std(0).tolist(), sample.names)
+    effects = (fit.named_coef() * spreads).dropna()  # A factor's first level has no coefficient.
     largest = effects[effects != 0].sort_values(key=abs).tail(_NAMED_COLUMNS)
     axes.barh(range(len(largest)), largest, color=COLOURS[0])
     axes.set_yticks(range(len(largest)), largest.index.str[:30], parse_math=False)

@@ -21,27 +21,17 @@ class Blocks(ts.GroupL2):
 
 @dataclass
 class Term:
-    """`factor * norm.on(columns)`. A column is a position, or a name with all its levels."""
+    """`factor * norm.on(columns)`. The columns are all positions, or all names."""
 
     norm: ts.Norm
     factor: float | None = None
-    columns: list[int | str] | None = None
+    columns: list[int] | list[str] | None = None
 
-    def build(self, names: Sequence[str]) -> ts.Norm:
-        norm = self.norm
-        if self.columns is not None:
-            norm = norm.on([j for column in self.columns for j in _positions(column, names)])
+    def build(self) -> ts.Norm:
+        norm = self.norm if self.columns is None else self.norm.on(self.columns)
         return norm if self.factor is None else self.factor * norm
 
 
-def total(terms: Sequence[Term], names: Sequence[str]) -> ts.Norm | None:
-    """The sum of the terms for columns with these names, or None if there are no terms."""
-    return reduce(operator.add, (term.build(names) for term in terms)) if terms else None
-
-
-def _positions(column: int | str, names: Sequence[str]) -> list[int]:
-    if isinstance(column, int):
-        return [column]
-    if found := [j for j, name in enumerate(names) if f"{name}=".startswith(f"{column}=")]:
-        return found
-    raise ValueError(f"a term lists the column {column!r}, which the data do not have")
+def total(terms: Sequence[Term]) -> ts.Norm | None:
+    """The sum of the terms, or None if there are none."""
+    return reduce(operator.add, (term.build() for term in terms)) if terms else None
