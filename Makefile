@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo studies figures test lint bench
+.PHONY: demo studies figures test lint wheel bench
 
 demo: .venv/demo
 	$(BIN)/python -m trainers.compare --config configs/demo.yaml $(ARGS)
@@ -21,6 +21,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+wheel: .venv/dev
+	.ci/wheel
 
 bench: .venv/demo .venv-peers/ready
 	$(BIN)/python -m benchmarks.run $(ARGS)
