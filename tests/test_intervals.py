@@ -75,6 +75,13 @@ def test_a_factors_levels_are_covered_when_its_baseline_stands_out():
     assert covers(ends, -2).mean() >= 0.9
 
 
+def test_a_quantile_fit_that_only_nears_its_rows_gets_the_same_widths():
+    frame = pd.DataFrame(WIDE[0]).assign(town=list("abc") * 20)
+    model = ts.Model(ts.Check(), 0.07 * ts.L1())
+    rough, exact = (model.fit(frame, WIDE[1], tol=tol) for tol in (1e-5, 1e-9))
+    assert_close(*(fit.confidence_intervals(frame, WIDE[1]).diff() for fit in (rough, exact)), 0.02)
+
+
 def test_a_frame_is_coded_and_its_incomplete_rows_dropped():
     X, y = TALL
     frame = pd.DataFrame(X).assign(town=["a", "b", "c"] * 39 + [None] * 3)

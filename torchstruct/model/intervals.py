@@ -17,7 +17,7 @@ from torchstruct.model.members import Member, members_of
 from torchstruct.model.model import Model
 from torchstruct.model.origin import Origin
 from torchstruct.model.results import Fit
-from torchstruct.numerics.quantiles import repeats, typical_size
+from torchstruct.numerics.quantiles import repeats, weighted_quantile
 from torchstruct.numerics.tensors import EPSILON, from_host, to_host
 
 # With this many rows for each column, the best debiased fit is the unpenalised one.
@@ -95,8 +95,7 @@ def _estimates(members: list[Member], sample: Sample, fit: Fit) -> Iterator[Esti
 def _debiased(members: list[Member], sample: Sample, fit: Fit) -> Iterator[Estimate]:
     used = [int(one.coef.count_nonzero()) + fit.origin.intercept for one in members]
     _require_residuals(sample, max(used))
-    precision = torch.finfo(fit.coef.dtype).eps
-    pulls = [_pulls(one, sample, k, precision) for one, k in zip(members, used, strict=True)]
+    pulls = [_pulls(one, sample, k) for one, k in zip(members, used, strict=True)]
     stacked = Pulls(*map(torch.stack, zip(*pulls, strict=True)))
     steps, errors = debias(sample, stacked, _factors(fit.origin))
     for one, step, error, k in zip(members, steps, errors, used, strict=True):
@@ -132,9 +131,9 @@ def _unpenalised(member: Member, sample: Sample, intercept: bool) -> Estimate:
     tau = _quantile(member, sample.rows, max(used - 1, _LEAST_TAIL))
     width = bandwidth(tau, sample.rows)
     low, high = (fitted(Check(level)).prediction() for level in (tau - width, tau + width))
-    spacing = _without_rounding(high - low, high.abs(), EPSILON)
-    _require_untied(bool(sample.weights @ spacing > 0), tau)
-    densities = row_densities(spacing, sample.weights, width, used / sample.rows)
+    rounding = 64 * EPSILON * (high.abs() + best.intercept.abs())
+    _require_untied(bool(sample.weights @ (high - low - rounding) > 0), tau)
+    densities = row_densities(high - low, sample.weights, width, used / sample.rows)
     return quantile_sandwich(sample, best.coef, densities, tau)
 
 
@@ -147,26 +146,20 @@ def _curvature_and_squares(member: Member) -> tuple[Tensor, Tensor]:
     return prepared.loss.curvature(*pair).where(counts > 0, 0), squares.where(counts > 0, 0)
 
 
-def _pulls(member: Member, sample: Sample, used: int, precision: float) -> Pulls:
+def _pulls(member: Member, sample: Sample, used: int) -> Pulls:
     residual = (member.y - member.prediction()) * (sample.weights > 0)
     if member.loss.slopes is None:
         return squared_pulls(residual, sample, used)
     tau = _quantile(member, sample.rows, _LEAST_TAIL)
-    terms = member._replace(X=member.X.abs(), coef=member.coef.abs(), intercept=member.y.abs())
-    sizes = terms.prediction() + member.intercept.abs()
-    residual = _without_rounding(residual, sizes, precision)
-    # The rows that the fit passes through would pass for a peak in the density.
-    weights = sample.weights * (residual != 0)
-    on_fit = int(((residual == 0) & (sample.weights > 0)).sum())
-    width = bandwidth(tau, sample.rows - used)
-    _require_untied(on_fit - used < width * sample.rows, tau)
+    # The rows that the fit passes through, to its tolerance, would pass for a peak in the density.
+    if member.interpolated:
+        share = min(member.interpolated / sample.rows, 1)
+        nearest = weighted_quantile(residual.abs(), repeats(member.weights), share)
+        residual = residual.where(residual.abs() > nearest, 0)
+    weights, width = sample.weights * (residual != 0), bandwidth(tau, sample.rows - used)
+    ties = int(sample.weights.count_nonzero() - weights.count_nonzero()) - used
+    _require_untied(ties < width * sample.rows and bool(weights.any()), tau)
     return check_pulls(residual, sample, tau, pooled_density(residual, weights, tau, width))
-
-
-def _without_rounding(values: Tensor, sizes: Tensor, precision: float) -> Tensor:
-    noise = (2 * precision + 64 * EPSILON) * sizes
-    noise = noise + 1e-9 * typical_size(values, (values.abs() > noise).to(values))
-    return values.where(values.abs() > noise, 0)
 
 
 def _tail(member: Member) -> float:

@@ -12,7 +12,7 @@ from torchstruct.model.results import Fit
 
 
 class Member(NamedTuple):
-    """One member of a batch at one quantile: X is (n, p), and the rest are float64 vectors."""
+    """One member of a batch at one quantile: X is (n, p), and the other tensors are float64."""
 
     loss: Loss
     X: Matrix
@@ -20,6 +20,8 @@ class Member(NamedTuple):
     weights: Tensor
     coef: Tensor
     intercept: Tensor
+    #: How many rows a quantile fit passes through.
+    interpolated: int
 
     def prediction(self) -> Tensor:
         return linear_combination(self.X, self.coef[None])[0] + self.intercept
@@ -37,10 +39,12 @@ def members_of(fit: Fit, X: Any, y: Any, sample_weight: Any) -> tuple[list[Membe
         )
     losses = fit.origin.loss.quantiles or (fit.origin.loss,)
     both = torch.cat([fit.coef, fit.intercept[..., None]], -1).detach().to(data.y)
+    counts = iter(() if fit.interpolated is None else fit.interpolated.flatten().tolist())
     members = []
     for index, coefs in enumerate(both.reshape(data.batch, len(losses), -1)):
         one = data.member(index)
-        rows = matrix if isinstance(one.X, SparseMatrix) else one.X[0], one.y[0, 0]
+        X = matrix if isinstance(one.X, SparseMatrix) else one.X[0]
+        rows = X, one.y[0, 0], one.weights[0, 0]
         for loss, coef in zip(losses, coefs, strict=True):
-            members.append(Member(loss, *rows, one.weights[0, 0], coef[:-1], coef[-1]))
+            members.append(Member(loss, *rows, coef[:-1], coef[-1], next(counts, 0)))
     return members, data
