@@ -156,6 +156,19 @@ def test_quantiles_batches_links_and_gradients():
     near((moved - batch.coef[0, 1].detach()) / 1e-3, gradient[0] @ gradient[0], 1e-3)
 
 
+def test_intervals_refits_and_frequencies_are_on_the_reported_columns():
+    model, kept = LASSO._with(missing="drop"), ~Y.index.isin([4, 9, 11])
+    fit, plain = model.fit(GAPPY, GAPPY_Y), ts.Model(ts.Squared()).fit(MATRIX[kept], Y[kept])
+    near(
+        fit.confidence_intervals(GAPPY, GAPPY_Y), plain.confidence_intervals(MATRIX[kept], Y[kept])
+    )
+    used, refit = (fit.coef != 0).numpy(), fit.refit(GAPPY, GAPPY_Y)
+    near(refit.coef[used], ts.Model(ts.Squared()).fit(MATRIX[kept][:, used], Y[kept]).coef)
+    near(refit.predict(FRAME), refit.predict(MATRIX))
+    shares = model.selection_frequencies(GAPPY, GAPPY_Y, draws=20).tolist()
+    assert shares[:4] == [1] * 4 and shares[5] == shares[6] < 0.8 and len(shares) == len(NAMES)
+
+
 def test_a_pyro_program_takes_frames():
     program = LASSO.as_pyro(FRAME, Y, noise_scale=1.0)
     assert program.fit.origin.names[1:3] == ("town[Ames]", "town[Boone]")
@@ -356,6 +369,7 @@ def test_printing_says_what_a_coefficient_is_measured_against():
     lines = str(ts.Model(ts.Squared()).fit(FRAME.assign(day=STAMPS), Y)).splitlines()
     assert [line.split()[0] for line in lines[-9:]] == [*NAMES, "day"]
     assert lines[-8].endswith("against Ames") and lines[-1].endswith("per day")
+    assert "a\\nb" in str(ts.Model(ts.Squared()).fit(pd.DataFrame({"a\nb": FRAME.age}), Y))
 
 
 def test_no_tensor_is_made_on_the_default_device():

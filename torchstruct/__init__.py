@@ -56,8 +56,10 @@ _SOURCES = ("numerics.acceleration", "losses", "norms", "model")
 if TYPE_CHECKING:
     from torchstruct import bandits as bandits
     from torchstruct import distributions as distributions
+    from torchstruct import estimators as estimators
     from torchstruct import geometry as geometry
     from torchstruct import monitoring, optim
+    from torchstruct import plots as plots
     from torchstruct import tables as tables
     from torchstruct.losses import (
         SIR,

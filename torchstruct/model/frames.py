@@ -87,7 +87,7 @@ class Framed:
         weights = _learning_weights(len(frame), y, sample_weight, stated.missing)
         coding = replace(Coding.learn(frame, weights, stated.missing), classes=classes)
         model = _with_norms(stated, lambda norm: by_position(norm, coding.columns))
-        priced, lasso = _pricing(model, len(coding.columns))
+        priced, lasso = _pricing(model, len(coding.columns)) if coding.factors else ([], False)
         shown = coding.with_baselines(coding.factors if stated.intercept else ())
         if stated.intercept:  # Of two levels, either baseline gives the same fit.
             plain = {j for j, f in coding.factors.items() if len(f.levels) == 2 or not priced[j]}

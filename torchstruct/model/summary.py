@@ -104,6 +104,12 @@ def _span(values: Tensor) -> str:
     return f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
 
 
+def _printable(text: str) -> str:
+    """A name or level can hold a line break or a terminal's control code."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
+
+
 def _table(title: str, lines: list[tuple[str, str]]) -> str:
+    lines = [(_printable(name), _printable(text)) for name, text in lines]
     width = max(len(name) for name, _ in lines)
     return "\n".join([title, *(f"  {name:{width}}  {text}" for name, text in lines)])
