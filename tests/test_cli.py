@@ -233,7 +233,7 @@ def test_help_imports_no_torch():
 
 def test_every_public_name_is_listed_and_importable():
     assert set(ts.__all__) <= set(dir(ts)) and not hasattr(ts, "absent")
-    assert all(getattr(ts, name) is not None for name in ts.__all__)
+    assert all(getattr(ts, name) is not None for name in dir(ts))
 
 
 def test_a_closed_pipe_is_quiet(run):

@@ -1,6 +1,7 @@
 """How the columns of a data frame become those of a matrix, in training and in prediction."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -20,11 +21,11 @@ from torchstruct.tables.values import (
     listed,
     not_numeric,
     quantities,
-    refuse,
+    refuse_any,
 )
 
 Missing = Literal["error", "drop", "fill"]
-IF_MISSING = "and missing values need missing set to 'drop' or 'fill'"
+IF_MISSING = "and missing values are an error unless missing is set to 'drop' or 'fill'"
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Coding:
         fills = _fills(values, weights, factors) if missing == "fill" else ()
         return replace(coding, factors=factors, fills=fills)
 
-    def with_baselines(self, columns: Any) -> "Coding":
+    def with_baselines(self, columns: Container[int]) -> "Coding":
         """The coding in which the first level of these factors, and only these, has no column."""
         factors = {
             j: replace(factor, baseline=j in columns and len(factor.levels) > 1)
@@ -95,7 +96,7 @@ class Coding:
         return tuple(names)
 
     def matrix(self, X: Any, warn: bool = True) -> tuple[np.ndarray, np.ndarray | None]:
-        """The coded columns of a frame, found by name; and any rows to drop, which hold zeros.
+        """The coded columns of a frame, found by name; and which rows to drop, if any.
 
         A frame of numbers of one type is not copied.
         """
@@ -137,13 +138,14 @@ class Coding:
         if (flat @ flat).isfinite():
             return None
         gaps = np.isnan(values)
-        refused = {"which is not finite": np.isinf(values)}
-        for reason, wrong in (
-            refused | ({IF_MISSING: gaps} if self.missing == "error" else {})
-        ).items():
-            for j in np.flatnonzero(wrong.any(0))[:1]:
-                refuse(frame.iloc[:, j], wrong[:, j], _title(self.columns[j]), reason)
+        self._refuse_any(frame, np.isinf(values), "which is not finite")
+        if self.missing == "error":
+            self._refuse_any(frame, gaps, IF_MISSING)
         return gaps if gaps.any() else None
+
+    def _refuse_any(self, frame: pd.DataFrame, wrong: np.ndarray, reason: str) -> None:
+        j = wrong.any(0).argmax()
+        refuse_any(frame.iloc[:, j], wrong[:, j], _title(self.columns[j]), reason)
 
     def _require_values(self, gaps: np.ndarray) -> None:
         worst = _title(self.columns[gaps.sum(0).argmax()])
