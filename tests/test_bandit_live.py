@@ -195,6 +195,7 @@ def test_one_wild_reward_does_not_move_a_robust_policy(loss):
 
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("loss", [ts.Squared(), ts.Check(), ts.Logistic()], ids=str)
+@pytest.mark.filterwarnings("ignore:all arms have the same context")
 def test_constant_rewards_and_contexts_favour_no_arm(loss, shared):
     policy = B.Greedy(ts.L1(), loss, shared=shared, growth=3)  # It refits at 15 and 45.
     policy.update(np.full((45, 3, 2), 0.1), np.arange(45) % 3, np.zeros(45))
@@ -326,6 +327,32 @@ def test_off_policy_intervals_cover_the_value(normalize):
     assert 0.9 <= np.mean([value.lower <= truth <= value.upper for value in values]) <= 0.99
 
 
+@pytest.mark.parametrize("normalize", [True, False])
+@pytest.mark.parametrize("epsilon", [0, 0.05])
+def test_off_policy_intervals_cover_a_rare_click_rate(normalize, epsilon):
+    rng, chances = np.random.default_rng(0), np.array([0.95, 0.05])
+    target, covered = np.tile([epsilon, 1 - epsilon], (2000, 1)), []
+    for _ in range(100):  # In a third of these logs, the target's arm gets no click.
+        actions, clicks = rng.choice(2, 2000, p=chances), rng.random(2000) < 0.01
+        value = B.off_policy_value(target, actions, clicks, chances[actions], normalize=normalize)
+        covered.append(value.lower <= 0.01 <= value.upper < 0.15)
+    assert np.mean(covered) >= 0.9
+
+
+def test_a_shared_parameter_warns_of_arms_that_it_cannot_tell_apart():
+    contexts = np.tile([1.0, 2.0], (3, 1))
+    with pytest.warns(UserWarning, match="shared=False"):
+        B.Greedy(ts.L1()).choose(contexts)
+    for policy in (B.Greedy(ts.L1(), shared=False), B.Uniform()):
+        policy.choose(contexts)
+
+
+def test_a_saved_log_must_have_rewards_that_the_loss_takes(tmp_path):
+    B.Uniform().warm_start(np.eye(2), [0, 1], [0.0, 1.1]).save(tmp_path / "policy")
+    with pytest.raises(ValueError, match="reward must be from 0 to 1"):
+        B.Greedy(ts.L1(), ts.Logistic()).load(tmp_path / "policy")
+
+
 def test_the_self_normalised_value_moves_with_the_rewards():
     contexts, actions, rewards = logged(400)
     target, uniform = np.eye(3)[contexts[..., 0].argmax(-1)], np.full((400, 3), 1 / 3)
@@ -347,6 +374,7 @@ def test_a_log_that_cannot_support_an_estimate_is_refused():
         ((target, actions % 2, rewards, two_arms), "gave no chance"),
         ((target, actions % 2, rewards, two_arms[:, 0]), "weights average"),
         ((target, actions, rewards, third / 2), "weights average"),
+        ((target, actions, 0 * rewards, third), "all 400 rewards are 0"),
         ((target, actions, rewards, None), "no propensity in 400"),
         ((target, actions, rewards, 0 * third), "propensity must be above 0"),
         ((target[:30], actions[:30], rewards[:30], third[:30]), "worth only"),

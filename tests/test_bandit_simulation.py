@@ -348,6 +348,8 @@ def test_an_arm_with_an_unlucky_warm_up_is_tried_again():
         (lambda: B.simulate(B.Greedy(ts.Nuclear((2, 2))), shared(), 1), "12 columns"),
         (lambda: B.simulate(B.Greedy(ts.L1()), labelled(), 1), "shared=False"),
         (lambda: B.Greedy(0.1 * ts.L1()), "no factor"),
+        (lambda: B.Greedy(ts.L1(), ts.Check([0.1, 0.9])), "one estimate"),
+        (lambda: B.Greedy(ts.NonNegative()), "add it to a norm"),
         (lambda: B.Greedy(ts.L1(), growth=1), "growth must be"),
         (lambda: B.LinUCB(epsilon=2), "epsilon must be"),
     ],

@@ -1,5 +1,6 @@
 """Off-policy evaluation: what another policy would have earned on the rounds of a log."""
 
+import math
 from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
@@ -56,6 +57,9 @@ def off_policy_value(
     if normalize:
         terms = weights * (rewards - estimate) * (len(weights) - 1) / (weights.sum() - weights)
     reach = _quantile(terms, (1 + level) / 2) * _standard_error(terms)
+    # A reward of this chance may be missing from the target's rounds, and so from their variance.
+    unseen = -math.log((1 - level) / 2) / effective
+    reach = max(reach, unseen * _typical_departure(rewards))
     return Value(estimate, estimate - reach, estimate + reach, effective)
 
 
@@ -122,6 +126,17 @@ def _require_enough(weights: Tensor) -> float:
             f"or the target plays arms that the log hardly could; {_CURE}"
         )
     return effective
+
+
+def _typical_departure(rewards: Tensor) -> float:
+    """How far from their median the rewards are that leave it: 1 for clicks, however rare."""
+    distances = (rewards - rewards.median()).abs()
+    if not distances.any():
+        raise ValueError(
+            f"all {len(rewards)} rewards are {float(rewards[0]):g}, so the log cannot tell how far "
+            "off an estimate may be; log more rounds"
+        )
+    return float(distances.square().sum() / distances.sum())
 
 
 def _quantile(terms: Tensor, probability: float) -> float:

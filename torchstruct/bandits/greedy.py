@@ -64,13 +64,7 @@ class Greedy(Policy):
         seed: int = 0,
     ) -> None:
         super().__init__(shared, epsilon, seed)
-        if not isinstance(norm, Norm):
-            raise TypeError(f"norm must be a norm, such as L1(), but is {norm!r}")
-        if isinstance(norm, Scaled):
-            raise ValueError(
-                f"Greedy chooses the strength, so {norm} must have no factor; "
-                "to change its choice, pass shrinkage="
-            )
+        _check_model(norm, loss)
         growth = _GROWTH[shared] if growth is None else growth
         shrinkage = _SHRINKAGE[shared] if shrinkage is None else shrinkage
         if not 1 < growth < math.inf:
@@ -123,3 +117,20 @@ class Greedy(Policy):
         if self._rule is not None:
             return self._rule(contexts)
         return even(contexts) if self.shared else in_turn(contexts, self._turn)
+
+
+def _check_model(norm: Norm, loss: Loss | None) -> None:
+    """Raise now for what would otherwise fail at the first refit, with decisions already made."""
+    if not isinstance(norm, Norm):
+        raise TypeError(f"norm must be a norm, such as L1(), but is {norm!r}")
+    if isinstance(norm, Scaled):
+        raise ValueError(
+            f"Greedy chooses the strength, so {norm} must have no factor; "
+            "to change its choice, pass shrinkage="
+        )
+    if not isinstance(loss, Loss | None):
+        raise TypeError(f"loss must be a loss, such as Squared(), but is {loss!r}")
+    if loss is not None and loss.quantiles:
+        raise ValueError(f"Greedy ranks arms by one estimate, but {loss} has a list of them")
+    if norm.traits.cone:
+        raise ValueError(f"{norm} has no strength to choose; add it to a norm, such as L1()")

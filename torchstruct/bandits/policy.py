@@ -14,6 +14,7 @@ from torchstruct.bandits.scores import chosen, draw, even
 from torchstruct.bandits.streams import Stream, uniform
 from torchstruct.norms.arguments import as_count
 from torchstruct.numerics import storage
+from torchstruct.solvers.loop import warn_caller
 
 _KIND, _VERSION = "bandit policy", 1
 
@@ -121,6 +122,7 @@ class Policy(ABC):
             saved = Observations(**{name: part[None].to(device) for name, part in tensors.items()})
             if details["parameters"]:
                 self._admit(saved.contexts, details["parameters"])
+                self._check_rewards(saved.rewards)
                 self.observe(saved)
             self._turn = details["turn"]
         return self
@@ -208,8 +210,10 @@ class Policy(ABC):
     def _offered(self, contexts: Any) -> tuple[Tensor, torch.Size]:
         """Checked contexts (runs, rounds, arms, p), and the shape that their rounds came in."""
         offered = self._contexts(contexts, "(arms, p) or (n, arms, p)", (2, 3), "row", "arm")
-        shape = offered.shape
+        shape, first = offered.shape, not self.parameters
         self._admit(offered, shape[-2])
+        if first and self.shared and self._coef is not None:
+            _warn_if_alike(offered)
         return offered.reshape(*(self.runs or (1,)), -1, *shape[-2:]), shape[:-2]
 
     def _contexts(self, contexts: Any, form: str, ranks: tuple[int, ...], *axes: str) -> Tensor:
@@ -237,6 +241,15 @@ class Policy(ABC):
                 f"there are {arms} arms, but the policy has parameters for {self.parameters}; "
                 "only shared=True lets their number change"
             )
+
+
+def _warn_if_alike(contexts: Tensor) -> None:
+    if contexts.shape[-2] > 1 and (contexts == contexts[..., :1, :]).all():
+        warn_caller(
+            "all arms have the same context, and while they do, one shared parameter can only "
+            "choose among them at random; pass shared=False to give each arm its own",
+            UserWarning,
+        )
 
 
 class _Undo:
