@@ -109,3 +109,21 @@ def test_an_even_link_warns_and_a_sparse_or_dense_signal_does_not(loss):
     model.fit(rows, np.stack([sparse**3, dense]))
     with pytest.warns(ts.NoSignalWarning, match=r"in (4[6-9]|50) of 50 fits.*may be even"):
         model.fit(rows, sparse**2)
+
+
+@pytest.mark.parametrize("norm", [ts.GroupL2(np.arange(10) // 2), ts.KSupport(3)], ids=str)
+@pytest.mark.parametrize("strength", [None, 1e-2, 1e-5])
+def test_a_quantile_among_tied_zeros_is_exactly_zero_under_any_norm(norm, strength):
+    rng = np.random.default_rng(0)
+    rows, y = rng.normal(size=(400, 10)), rng.exponential(size=400) * (rng.random(400) < 0.7)
+    fit = ts.Model(ts.Check(0.05), norm if strength is None else strength * norm).fit(rows, y)
+    assert not fit.coef.any()
+    assert not fit.predict(rows).any()
+
+
+def test_a_subgroup_whose_quantile_is_zero_is_predicted_as_zero():
+    rng, kind = np.random.default_rng(0), np.arange(600) % 3
+    y = rng.exponential(size=600) * (rng.random(600) < np.array([0.2, 0.9, 1])[kind])
+    rows = np.eye(3)[kind]
+    predicted = ts.Model(ts.Check(), 1e-3 * ts.L2()).fit(rows, y).predict(rows[:3])
+    assert predicted[0] == 0 < predicted[1:].min()

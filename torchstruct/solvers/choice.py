@@ -20,6 +20,7 @@ from torchstruct.solvers.problem import Point, Problem
 from torchstruct.solvers.pruning import Pruned
 from torchstruct.solvers.ranked import MAX_STEPS, ranked
 from torchstruct.solvers.simplex import simplex
+from torchstruct.solvers.snapping import Snapped
 from torchstruct.solvers.working_sets import Block, Plan, most_levels, solve_blocks
 
 _NAMED: dict[str, Engine] = {"admm": admm, "fista": fista, "newton": newton}
@@ -77,7 +78,7 @@ def _plan(problem: Problem) -> Plan:
     if problem.tied:
         return Plan(Pruned(newton), block=5)
     if loss.slopes is not None:
-        return _SIMPLEX if polyhedral else Plan(Folded(newton), block=5)
+        return _SIMPLEX if polyhedral else Plan(Snapped(Folded(newton, batches=True)), block=5)
     exact = polyhedral and loss.quadratic and problem.one_sided() is None
     if (plan := descent_plan(problem, exact)) or exact:
         return plan or _LASSO

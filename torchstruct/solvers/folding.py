@@ -26,10 +26,12 @@ class Folded:
     """Wraps an engine, and leaves problems that are not tall to it."""
 
     engine: Engine
+    #: Folding takes members one at a time, which an engine that batches them must repay.
+    batches: bool = False
 
     def __call__(self, problem: Problem, start: Point, control: Control) -> Point:
         sample = max(_LEAST_SAMPLE, _ROWS_PER_COLUMN * problem.design.width)
-        if problem.design.rows < 3 * sample:
+        if problem.design.rows < 3 * sample * (min(problem.batch, 4) if self.batches else 1):
             return self.engine(problem, start, control)
         members = []
         for index in range(problem.batch):

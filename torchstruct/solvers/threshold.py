@@ -35,7 +35,9 @@ def largest_strength(problem: Problem) -> tuple[Tensor, Point | None]:
     dual = solve_point(small, Control(tol=1e-12, max_iter=30)).dual
     tighter = certify(problem, Point(solution.coef, dual))
     better = (tighter.pull < strength) & (tighter.gap <= _CERTAIN)
-    return tighter.pull.where(better, strength), tighter.where(better, solution).point
+    # Ties can absorb all of the pull, and what is then left of it is the solver's error.
+    pull = tighter.pull.where(tighter.pull > _CERTAIN * strength, 0)
+    return pull.where(better, strength), tighter.where(better, solution).point
 
 
 def penalised_pulls(problem: Problem, slopes: Tensor) -> Tensor:
