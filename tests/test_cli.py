@@ -243,3 +243,17 @@ def test_a_closed_pipe_is_quiet(run):
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 141
+
+
+def test_numbered_levels_are_read_as_pandas_and_r_write_them_with_a_gap(run):
+    table = TABLE.assign(shop=TABLE.shop.map({"east": 1, "north": 2, "west": 3}))
+    run(f"{QUICK} --text shop --missing drop", table)
+    expected = predictions(run(PREDICT)).prediction.mask(table.index == 4)
+    table.assign(shop=table.shop.mask(table.index == 4)).to_csv("t.csv", index=False, na_rep="NA")
+    printed = run(PREDICT)
+    assert printed.err == ""
+    assert_allclose(predictions(printed).prediction, expected)
+
+
+def test_a_level_that_may_mean_a_missing_value_is_pointed_out(run):
+    assert "column 'shop' has 'NA'" in run(QUICK, TABLE.replace({"east": "NA"})).err

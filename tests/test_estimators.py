@@ -118,6 +118,18 @@ def test_a_frames_factors_are_coded():
     assert fitted.feature_names_in_.tolist() == ["size", "town"] and fitted.coef_.shape == (3, 3)
 
 
+@pytest.mark.parametrize("labels", [("no", "yes"), (1, 2), (False, True)])
+def test_a_classifiers_fit_knows_the_labels_that_came_with_a_frame(labels):
+    frame, y = pd.DataFrame(X[:, 5:8], columns=list("abc")), np.array(labels)[1 * (Y.mean() < Y)]
+    fit = Classifier(penalty=None).fit(frame, y).fit_
+    assert_close(fit.confidence_intervals(frame, y).mean(-1), fit.coef, 1e-2)
+
+
+def test_cv_may_be_none_or_the_splits_of_a_splitter():
+    for given, same in (None, 5), (TimeSeriesSplit().split(X), TimeSeriesSplit()):
+        assert Regressor(cv=given).fit(X, Y).alpha_ == Regressor(cv=same).fit(X, Y).alpha_
+
+
 @pytest.mark.parametrize(
     ("message", "options"),
     {

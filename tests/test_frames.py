@@ -300,6 +300,27 @@ def test_fills_are_learnt_on_the_training_rows_and_y_is_never_filled():
     assert GAPPY.isna().sum().sum() == 2
 
 
+def test_a_refit_counts_the_rows_that_it_drops_itself():
+    gappy = changed(FRAME, "dose", 3, np.nan)
+    fit = ts.Model(ts.Squared(), 0.1 * ts.L1(), missing="drop").fit(gappy, Y)
+    assert [fit.refit(frame, Y).origin.dropped for frame in (gappy, FRAME)] == [1, 0]
+
+
+def test_a_series_in_another_order_is_refused():
+    fit, weights, folds = LASSO.fit(FRAME, Y), Y.abs(), FRAME.town
+    by_town = ts.Model(ts.Squared(), ts.L1(), tune=ts.CrossValidation(folds[::-1]))
+    for name, call in [
+        ("y", lambda: LASSO.fit(FRAME.sort_values("age"), Y)),
+        ("y", lambda: fit.calibrate(FRAME, Y[::-1])),
+        ("y", lambda: fit.confidence_intervals(FRAME, Y[::-1])),
+        ("sample_weight", lambda: LASSO.path(FRAME, Y, sample_weight=weights[::-1])),
+        ("folds", lambda: by_town.fit(FRAME, Y)),
+    ]:
+        with pytest.raises(ValueError, match=f"{name} has the index of X in another order"):
+            call()
+    near(LASSO.fit(FRAME, Y.set_axis(Y.index + 7)).coef, fit.coef)
+
+
 def fitting(frame=FRAME, y=Y, penalty=None, **options):
     return lambda: ts.Model(ts.Squared(), penalty, **options).fit(frame, y)
 

@@ -89,6 +89,16 @@ def test_a_frame_is_coded_and_its_incomplete_rows_dropped():
     coded = np.c_[X, np.eye(3)[np.arange(120) % 3, 1:]]
     expected = intervals(ts.Squared(), None, coded[:-3], y[:-3])
     assert_close(fit.confidence_intervals(frame.iloc[:, ::-1], y), expected)
+    assert_close(fit.confidence_intervals(frame.dropna(), y[:-3]), expected)
+
+
+def test_the_weights_of_the_fit_cannot_be_forgotten(tmp_path):
+    (X, y), weights = TALL, np.linspace(0.5, 1.5, 120)
+    ts.Model(ts.Squared()).fit(X, y, weights).save(tmp_path / "fit")
+    fit = ts.load(tmp_path / "fit")
+    assert_close(fit.confidence_intervals(X, y, sample_weight=weights / 7).mean(-1), fit.coef, 1e-5)
+    with pytest.raises(ValueError, match="the same sample_weight"):
+        fit.confidence_intervals(X, y)
 
 
 @pytest.mark.parametrize("loss", [ts.Squared(), ts.Huber(), ts.Check(), ts.Logistic()], ids=str)
@@ -99,6 +109,14 @@ def test_sandwiches_cover_with_uneven_noise_and_sampling_weights(loss):
     y = X @ truth > rng.logistic(size=y.shape) if loss.classifies else y
     ends = intervals(loss, None, X, y, rng.uniform(0.2, 3, 300))
     assert 0.92 <= covers(ends, truth).mean() <= 0.98
+
+
+def test_a_quantiles_rare_levels_are_covered_with_uneven_noise():
+    rng, town = np.random.default_rng(0), np.repeat(list("abc"), [296, 1, 3])
+    frame = pd.DataFrame({"x": rng.uniform(-1, 1, 300), "town": town})
+    frame.loc[296:, "x"] = 0
+    y = (1 + 0.8 * frame.x.to_numpy()) * rng.normal(size=(60, 300))
+    assert covers(intervals(ts.Check(), None, frame, y), 0).mean(0).min() >= 0.88
 
 
 def test_least_squares_has_the_textbook_sandwich():

@@ -21,6 +21,7 @@ from torchstruct.model import CrossValidation, Fit, Model, Pivotal
 from torchstruct.model.data import is_frame
 from torchstruct.norms.arguments import as_level
 from torchstruct.numerics.acceleration import ConvergenceWarning
+from torchstruct.tables.values import label
 
 _PENALTIES: dict[str | None, Callable[["_Estimator"], norms.Norm | None]] = {
     "l1": lambda _: norms.L1(),
@@ -112,7 +113,8 @@ class _Estimator(BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         if self._one_of("tune", "cv", "cv1se", "pivotal") == "pivotal":
             return Pivotal(seed=seed)
-        return CrossValidation(self.cv, seed, rule="1se" if self.tune == "cv1se" else "min")
+        folds = 5 if self.cv is None else self.cv
+        return CrossValidation(folds, seed, rule="1se" if self.tune == "cv1se" else "min")
 
     def _elastic_net(self) -> norms.Norm:
         if not 0 <= self.l1_ratio <= 1:
@@ -197,6 +199,9 @@ class Classifier(ClassifierMixin, _Estimator):
         """Fit any labels. As in `LogisticRegression`, `coef_` has one row for two classes."""
         super().fit(X, y, sample_weight)
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+        if (coding := self.fit_.origin.coding) is not None and len(self.classes_) == 2:
+            coding = replace(coding, classes=tuple(map(label, self.classes_)))
+            self.fit_.origin = replace(self.fit_.origin, coding=coding)
         return self
 
     def _loss(self) -> Loss:

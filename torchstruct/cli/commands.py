@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +31,7 @@ def fit(options: Namespace) -> None:
         weights = quantities(column, "number", title)
         refuse_any(column, ~(weights >= 0), title, "which is no weight")
     fitted = _model(loss, options, list(X)).fit(X, y, weights)
+    _warn_of_missing_levels(_coding(fitted, options.out))
     fitted.save(options.out)
     _write_unicode()
     print(describe_fit(fitted, listed=fitted.coef.shape[-1]))
@@ -53,6 +55,17 @@ def predict(options: Namespace) -> None:
 def _read(options: Namespace, **columns: Any) -> pd.DataFrame:
     given = {name: getattr(options, name) for name in ("decimal", "sheet", "encoding")}
     return read_table(options.table, numbered=True, **given, **columns)
+
+
+def _warn_of_missing_levels(coding: Coding) -> None:
+    """NA may be Namibia, but it is also how R writes a missing value."""
+    for j, factor in coding.factors.items():
+        for level in sorted({"NA", "N/A", "#N/A", "NaN", "NULL"} & set(factor.levels)):
+            warnings.warn(
+                f"column {coding.columns[j]!r} has {level!r}, which is fitted as a level; "
+                "if it means a missing value, empty those cells",
+                stacklevel=2,
+            )
 
 
 def _write_unicode() -> None:

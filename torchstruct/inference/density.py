@@ -24,14 +24,19 @@ def pooled_density(residual: Tensor, weights: Tensor, tau: float, width: float) 
     return 2 * width / ends.diff()
 
 
-def row_densities(spacing: Tensor, weights: Tensor, width: float, crowding: float) -> Tensor:
+def row_densities(
+    spacing: Tensor, weights: Tensor, width: float, crowding: float, leverage: Tensor
+) -> Tensor:
     """Each row's density, from the `spacing` of fits at τ ± `width` (Hendricks and Koenker).
 
     With `crowding` coefficients for each row, those fits are noisy. So the spacings are shrunk to
-    their mean, unless they vary clearly more than by chance, and are kept away from 0.
+    their mean, unless they vary clearly more than by chance, and are kept away from 0. At a row of
+    high `leverage`, such as one of a rare level, both fits often meet however large the noise is,
+    so there a spacing below the mean is not believed.
     """
     mean = weights @ spacing
     variance = weights @ (spacing - mean).square()
     chance = mean.square() * crowding * (1 - 2 * width) / (2 * width)
     shrunk = torch.lerp(mean, spacing, (1 - (chance / variance).square()).clamp_min(0))
-    return 2 * width / shrunk.maximum(_LEAST_SPACING * mean)
+    least = (leverage / width).clamp(_LEAST_SPACING, 1)
+    return 2 * width / shrunk.maximum(least * mean)

@@ -79,6 +79,14 @@ def quantile_sandwich(sample: Sample, coef: Tensor, densities: Tensor, tau: floa
     return Estimate(coef, _errors(variances, scales), sample.freedom[None])
 
 
+def leverages(sample: Sample) -> Tensor:
+    """Each row's share in its own least-squares prediction: 1/m in a level of m rows."""
+    inverse, _ = _inverse(sample, torch.ones_like(sample.shares))
+    runs = row_blocks(sample.design.rows, len(inverse), least=256)
+    blocks = (sample.design.dense(rows=rows)[0] * sample.units for rows in runs)
+    return torch.cat([(block @ inverse * block).sum(-1) for block in blocks]) * sample.shares
+
+
 def _inverse(sample: Sample, curvature: Tensor) -> tuple[Tensor, Tensor]:
     """H's pseudo-inverse, and the columns' units, which are 0 if other columns reproduce them."""
     values, vectors = torch.linalg.eigh(sample.gram(curvature))

@@ -55,6 +55,12 @@ class Data:
         return torch.float32 if self.X.dtype == torch.float32 else torch.float64
 
     @property
+    def effective_rows(self) -> float:
+        """(Σw)² / Σw², averaged over the batch. It tells weights apart, whatever their scale."""
+        shares = self.weights.detach() / self.weights.detach().sum(-1, keepdim=True)
+        return float(shares.square().sum(-1).reciprocal().mean())
+
+    @property
     def requires_grad(self) -> bool:
         return any(getattr(part, "requires_grad", False) for part in (self.X, self.y, self.weights))
 
@@ -70,6 +76,20 @@ class Data:
 def is_frame(X: Any) -> bool:
     """Whether X is a data frame, of any library."""
     return hasattr(type(X), "columns")
+
+
+def require_same_order(X: Any, **others: Any) -> None:
+    """Rows are matched by position, so refuse a pandas index that is X's in another order."""
+    rows: Any = getattr(X, "index", None)
+    for name, values in others.items():
+        labels: Any = getattr(values, "index", None)
+        if not (hasattr(rows, "equals") and hasattr(labels, "equals")) or rows.equals(labels):
+            continue
+        if len(labels) == len(rows) and set(labels) == set(rows):
+            raise ValueError(
+                f"{name} has the index of X in another order, but rows are matched by position; "
+                f"pass {name}.loc[X.index] to match them by label, or {name}.to_numpy() as they are"
+            )
 
 
 def as_matrix(X: Any) -> Matrix:

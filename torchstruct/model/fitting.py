@@ -66,7 +66,9 @@ class Fitting:
         # Autograd refuses the tensors of inference mode, which is otherwise the faster.
         self._mode = torch.no_grad() if tracked else torch.inference_mode()
         form = objective.loss, objective.intercept, objective.standardize
-        self.origin = Origin(model, data.X.shape[1], float(tol), *form, "other")
+        self.origin = Origin(
+            model, data.X.shape[1], float(tol), *form, "other", effective_rows=data.effective_rows
+        )
         with torch.no_grad():
             objective.check_norms(data.y.new_empty(data.X.shape[-1]))
 

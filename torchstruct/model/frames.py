@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.model.data import as_rows, as_weights, broadcast_batches
+from torchstruct.model.data import as_rows, as_weights, broadcast_batches, require_same_order
 from torchstruct.model.results import Fit, Path
 from torchstruct.model.terms import read_terms
 from torchstruct.norms import Ball, Norm
@@ -82,6 +82,8 @@ class Framed:
         frame = as_pandas(X)
         if frame.empty:
             raise ValueError(f"X is empty: it has shape {frame.shape}")
+        folds = {name: getattr(stated.tune, name, None) for name in ("folds", "groups")}
+        require_same_order(X, y=y, sample_weight=sample_weight, **folds)
         classes = classes_of(y) if stated.loss.classifies else ()
         y = responses(y, classes, stated.missing)
         weights = _learning_weights(len(frame), y, sample_weight, stated.missing)

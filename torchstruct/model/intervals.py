@@ -1,5 +1,6 @@
 """Confidence intervals for a fit's coefficients: which kind is valid, and what it needs."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,13 @@ from torch import Tensor
 from torchstruct.design import design_of
 from torchstruct.inference.debiasing import Pulls, check_pulls, debias, squared_pulls
 from torchstruct.inference.density import bandwidth, pooled_density, row_densities
-from torchstruct.inference.sandwich import Estimate, Sample, fitted_sandwich, quantile_sandwich
+from torchstruct.inference.sandwich import (
+    Estimate,
+    Sample,
+    fitted_sandwich,
+    leverages,
+    quantile_sandwich,
+)
 from torchstruct.losses import Check
 from torchstruct.model.data import Data
 from torchstruct.model.members import Member, members_of
@@ -33,7 +40,8 @@ def confidence_intervals(fit: Fit, X: Any, y: Any, level: float, sample_weight: 
         raise ValueError(f"level must lie strictly between 0 and 1, but is {level!r}")
     _require_valid(fit.origin)
     members, data = members_of(fit, X, y, sample_weight)
-    _require_rows(fit.origin, *data.X.shape[-2:])
+    _require_rows(fit.origin, data)
+    _require_memory(*data.X.shape[-2:])
     # Members that differ only in y, the strength or the quantile share the costly part.
     designs = max(data.X.shape[0], len(data.weights))
     each, ends = len(members) // designs, []
@@ -64,11 +72,20 @@ def _require_valid(origin: Origin) -> None:
     )
 
 
-def _require_rows(origin: Origin, rows: int, columns: int) -> None:
-    if rows != origin.rows:
+def _require_rows(origin: Origin, data: Data) -> None:
+    if (rows := data.X.shape[-2]) not in (origin.rows, origin.rows - origin.dropped):
         raise ValueError(
             f"confidence intervals need the {origin.rows} rows of the fit, but X has {rows}"
         )
+    fitted = origin.effective_rows
+    if fitted is not None and not math.isclose(data.effective_rows, fitted, rel_tol=1e-5):
+        raise ValueError(
+            "confidence intervals need the rows and weights of the fit, but these rows are "
+            "weighted differently; pass the same sample_weight as to fit"
+        )
+
+
+def _require_memory(rows: int, columns: int) -> None:
     entries = columns * (columns if rows >= _TALL * columns else rows)
     if entries > _MOST_ENTRIES:
         raise ValueError(
@@ -133,7 +150,9 @@ def _unpenalised(member: Member, sample: Sample, intercept: bool) -> Estimate:
     low, high = (fitted(Check(level)).prediction() for level in (tau - width, tau + width))
     rounding = 64 * EPSILON * (high.abs() + best.intercept.abs())
     _require_untied(bool(sample.weights @ (high - low - rounding) > 0), tau)
-    densities = row_densities(high - low, sample.weights, width, used / sample.rows)
+    densities = row_densities(
+        high - low, sample.weights, width, used / sample.rows, leverages(sample)
+    )
     return quantile_sandwich(sample, best.coef, densities, tau)
 
 

@@ -27,6 +27,8 @@ class Origin:
     #: How a data frame's columns were coded, and how many of the `rows` were dropped as incomplete.
     coding: "Coding | None" = None
     dropped: int = 0
+    #: (Σw)² / Σw², by which confidence intervals notice weights other than the fit's.
+    effective_rows: float | None = None
 
     @property
     def names(self) -> tuple[str, ...] | None:

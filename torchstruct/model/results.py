@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from torchstruct.design import Matrix, linear_combination, submatrix
 from torchstruct.inference.link import Link, Links, LinkSample
 from torchstruct.model.band import Band
-from torchstruct.model.data import as_matrix, broadcast_batches, is_frame
+from torchstruct.model.data import as_matrix, broadcast_batches, is_frame, require_same_order
 from torchstruct.model.origin import Origin
 from torchstruct.model.summary import coef_table, describe_fit, describe_path
 from torchstruct.numerics.storage import File
@@ -225,16 +225,22 @@ class Fit(_Result):
         """The unpenalised fit on the columns that this one uses."""
         from torchstruct.model import selection  # It fits models of its own.
 
-        return selection.refit(self, *self._observed(X, y, sample_weight))
+        rows, dropped = self._counted(X, y, sample_weight)
+        return selection.refit(self, *rows, dropped)
 
     def _observed(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """The rows as a model of the coded columns takes them."""
+        return self._counted(X, y, sample_weight)[0]
+
+    def _counted(self, X: Any, y: Any, sample_weight: Any) -> tuple[tuple[Any, Any, Any], int]:
+        """Those rows, and how many of them are dropped."""
+        require_same_order(X, y=y, sample_weight=sample_weight)
         if self.origin.coding is None or not is_frame(X):
-            return X, y, sample_weight
+            return (X, y, sample_weight), 0
         from torchstruct.model.frames import coded  # It loads pandas.
 
-        (matrix, y, sample_weight), _ = coded(self.origin.coding, X, y, sample_weight, warn=True)
-        return matrix.to(self.coef.device), y, sample_weight
+        rows, dropped = coded(self.origin.coding, X, y, sample_weight, warn=True)
+        return rows._replace(X=rows.X.to(self.coef.device)), dropped
 
     def _through_link(self, linear: Tensor) -> Tensor:
         return linear if self.link is None else self.link(linear)

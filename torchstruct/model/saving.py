@@ -35,7 +35,7 @@ def save(saved: Any, file: storage.File) -> None:
     tensors = {name: x for name in _TENSORS[kind] if (x := getattr(result, name)) is not None}
     details = {
         "result": kind,
-        "origin": {name: getattr(origin, name) for name in _ORIGIN},
+        "origin": {name: getattr(origin, name) for name in (*_ORIGIN, "effective_rows")},
         "loss": described(origin.loss),
         "coding": origin.coding and _coding_details(origin.coding),
         "band": None,
@@ -60,6 +60,7 @@ def load(file: storage.File, loss: Loss | None = None) -> Any:
     tensors, details = storage.read(file, _KIND, _VERSION)
     origin = Origin(
         **{name: details["origin"][name] for name in _ORIGIN},
+        effective_rows=details["origin"].get("effective_rows"),
         loss=restored(details["loss"], loss),
         coding=details["coding"] and _coding(details["coding"]),
     )

@@ -27,7 +27,7 @@ _MOST_REPEATS = 1e8
 _ENTRIES_AT_ONCE = 2**23
 
 
-def refit(fit: Fit, X: Any, y: Any, sample_weight: Any) -> Fit:
+def refit(fit: Fit, X: Any, y: Any, sample_weight: Any, dropped: int) -> Fit:
     """The fit with no penalty or constraint on the columns that `fit` uses, and 0 on the others."""
     if fit.origin.loss.linear:
         raise ValueError(f"{fit.origin.loss} has no optimum without a penalty, so it has no refit")
@@ -39,7 +39,8 @@ def refit(fit: Fit, X: Any, y: Any, sample_weight: Any) -> Fit:
     members, data = members_of(fit, X, y, sample_weight)
     fits = [_refit(member, fit.origin) for member in members]
     model = f"the refit of {fit.origin.model}"
-    origin = replace(fit.origin, model=model, rows=data.X.shape[1], penalty="other", tuning=None)
+    origin = replace(fit.origin, model=model, penalty="other", tuning=None, dropped=dropped)
+    origin = replace(origin, rows=data.X.shape[1], effective_rows=data.effective_rows)
     stacked = Fit.stack(fits, origin)
 
     def shaped(values: Tensor) -> Tensor:

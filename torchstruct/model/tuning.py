@@ -65,6 +65,8 @@ class CrossValidation:
         return f"CrossValidation(folds={folds}, seed={self.seed}{rule})"
 
     def __post_init__(self) -> None:
+        if isinstance(self.folds, Iterator):  # A splitter's `split` can be read only once.
+            object.__setattr__(self, "folds", list(self.folds))
         if self.rule not in ("min", "1se"):
             raise ValueError(f'rule must be "min" or "1se", but is {self.rule!r}')
         if self.groups is not None and not is_splitter(self.folds):

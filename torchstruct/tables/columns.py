@@ -52,7 +52,7 @@ def typed_columns(
     chosen = [name for name, wanted in zip(names, numeric, strict=True) if wanted]
     frame = pd.DataFrame(numbers.values(np.flatnonzero(numeric), chosen), columns=chosen, copy=True)
     others = {
-        names[i]: _words(cells.column(i)) if names[i] in text else _other(numbers, i, names[i])
+        names[i]: _levels(numbers, i) if names[i] in text else _other(numbers, i, names[i])
         for i in np.flatnonzero(~numeric).tolist()
     }
     return pd.concat([frame, pd.DataFrame(others, frame.index)], axis=1)[names]
@@ -77,6 +77,13 @@ def _other(numbers: Numbers, index: int, name: str) -> Any:
         reason = f"which is not a plain number; {_AS_TEXT}"
         refuse(present & ~numbers.found[:, index], reason=reason)
     return _words(column)
+
+
+def _levels(numbers: Numbers, index: int) -> np.ndarray:
+    """A column that is asked for as text. Among numbered levels, NA is no level."""
+    column, missing = numbers.cells.column(index), numbers.missing[:, index]
+    numbered = not missing.all() and numbers.found[~missing, index].all()
+    return _words(column.mask(missing & numbered))
 
 
 def _words(column: pd.Series) -> np.ndarray:

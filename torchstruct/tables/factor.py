@@ -1,5 +1,6 @@
 """A factor, and the indicator columns that stand for it."""
 
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -38,8 +39,13 @@ class Factor:
         return self.levels[self.baseline :]
 
     def positions(self, labels: list[str]) -> np.ndarray:
-        """Each label's position among the levels, or `UNSEEN`."""
-        return pd.Index(self.levels, dtype=object).get_indexer(pd.Index(labels, dtype=object))
+        """Each label's position among the levels, or `UNSEEN`.
+
+        Failing an exact match, "2.0" is "2": pandas writes integers so if one is missing.
+        """
+        exact = {level: i for i, level in enumerate(self.levels)}
+        whole = {_whole(level): i for level, i in exact.items()}
+        return np.array([exact.get(x, whole.get(_whole(x), UNSEEN)) for x in labels], int)
 
     def codes(self, column: pd.Series, title: str | None) -> np.ndarray:
         """Each row's position among the levels, NaN if missing. A `title` warns of unseen ones."""
@@ -55,3 +61,7 @@ class Factor:
         rows = np.flatnonzero(codes >= self.baseline)
         block[rows, codes[rows].astype(int) - self.baseline] = 1
         block[codes == UNSEEN] = self.shares[self.baseline :]
+
+
+def _whole(label: str) -> str:
+    return re.sub(r"^(-?\d+)\.0$", r"\1", label)
