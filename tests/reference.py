@@ -60,7 +60,7 @@ def _l1(norm, coef):
 _NORMS = {
     Scaled: _scaled,
     Sum: _sum,
-    OnColumns: lambda norm, x: norm_expression(norm.norm, x[np.arange(x.size)[norm._selector()]]),
+    OnColumns: lambda norm, x: norm_expression(norm.norm, x[norm.positions(x.size)]),
     ts.L1: _l1,
     ts.GroupL2: _groups,
     ts.KSupport: _k_support,
