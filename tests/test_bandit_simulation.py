@@ -252,6 +252,7 @@ def test_the_baselines_hold_the_ridge_fit_and_its_width(is_shared):
 
 
 @pytest.mark.parametrize("is_shared", [True, False])
+@pytest.mark.filterwarnings("ignore:all arms have the same context")
 def test_thompson_plays_an_arm_as_often_as_the_posterior_favours_it(is_shared):
     policy = B.Thompson(2.0, intercept=False, shared=is_shared)
     policy.update([[1.0], [1.0]], 0, 3.0)  # The posterior is N(1.5, 2), and N(0, 4) for another.
