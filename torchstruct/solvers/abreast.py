@@ -72,6 +72,8 @@ def abreast(
             break
         solution, complete = _round(some, units, scores.topk(count).indices, plan, control, start)
         settled = ((complete & (solution.gap <= control.tol)) | (solution.gap <= enough)).flatten()
+        if plan.cheap and 2 * settled.sum() < len(settled):
+            settled.zero_()  # Solving these again costs less than copying the others' X.
         finished.append((pending[settled], solution.member(settled)))
         pending = pending[~settled]
         if len(pending) == 0:
