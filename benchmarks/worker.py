@@ -24,7 +24,8 @@ from .contenders import PRODUCT, find
 from .problem import Problem
 from .solvers.common import Solution, looped
 
-MODULES = {"scikit-learn": "sklearn.linear_model"}  # where the package's name is not enough
+# Where importing the package's name would leave most of the loading to the first call.
+MODULES = {"scikit-learn": "sklearn.linear_model", "torchstruct": "torchstruct.model"}
 DISTRIBUTIONS = {"torchstruct": "torchstruct-stats"}
 
 
