@@ -5,6 +5,7 @@ import json
 import math
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -383,3 +384,12 @@ def test_a_log_that_cannot_support_an_estimate_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             B.off_policy_value(*arguments)
+
+
+def test_a_policy_file_of_format_1_opens_whole():
+    file = Path(__file__).parent / "files" / "policy-v1.safetensors"
+    log = B.Greedy(ts.L1(), shared=False).load(file).log
+    assert log.contexts[0].tolist() == [[0, 1], [8, 9], [16, 17], [18, 19]]
+    assert log.actions[0].tolist() == [0, 1, 2, 0]
+    assert log.rewards[0].tolist() == [1, 0, 0.5, 2]
+    assert log.propensities[0].tolist() == [1, 0.5, 0.25, 1]
