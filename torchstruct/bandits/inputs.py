@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchstruct.numerics.tensors import as_tensor, require
+from torchstruct.numerics.tensors import LARGEST, as_tensor, require
 
-# Squares of larger numbers, summed, would overflow float64.
-_LARGEST = 1e150
-_FINITE = f"finite and at most {_LARGEST:g} in size"
+_FINITE = f"finite and at most {LARGEST:g} in size"
 
 
 def as_number(value: Any, name: str, most: float = math.inf, positive: bool = False) -> float:
@@ -32,8 +30,8 @@ def as_floats(values: Any, name: str, device: torch.device | None = None) -> Ten
 
 def require_finite(values: Tensor, name: str, *axes: str) -> None:
     """`axes` name the last axes, as far as `values` has them."""
-    if not float(torch.linalg.vector_norm(values)) <= _LARGEST:
-        require(values.abs() <= _LARGEST, values, name, _FINITE, *axes[::-1][: values.ndim][::-1])
+    if not float(torch.linalg.vector_norm(values)) <= LARGEST:
+        require(values.abs() <= LARGEST, values, name, _FINITE, *axes[::-1][: values.ndim][::-1])
 
 
 def as_outcomes(
@@ -51,7 +49,7 @@ def as_outcomes(
     rule = "the number of an arm" + ("" if arms is None else f", from 0 to {last}")
     whole = np.floor(actions) == actions
     _require((actions >= 0) & (actions <= last) & whole, actions, "action", rule)
-    _require(abs(rewards) <= _LARGEST, rewards, "reward", _FINITE)
+    _require(abs(rewards) <= LARGEST, rewards, "reward", _FINITE)
     known_or_not = ((chances > 0) & (chances <= 1)) | (chances != chances)
     _require(known_or_not, chances, "propensity", "above 0 and at most 1")
     return np.array([actions, rewards, chances])

@@ -10,10 +10,7 @@ import torch
 from torch import Tensor
 
 from torchstruct.design import Matrix, SparseMatrix, as_sparse_matrix
-from torchstruct.numerics.tensors import as_tensor, is_sparse, member, require
-
-# Squares of larger numbers, summed, would overflow float64.
-_LARGEST = 1e150
+from torchstruct.numerics.tensors import LARGEST, as_tensor, is_sparse, member, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +29,7 @@ class Data:
         response = as_rows(y, "y", matrix)
         weights = as_weights(sample_weight, matrix)
         extent = (response.amax(-1) - response.amin(-1)).detach()
-        require((extent == 0) | (extent > 1 / _LARGEST), extent, "y's range", "0 or above 1e-150")
+        require((extent == 0) | (extent > 1 / LARGEST), extent, "y's range", "0 or above 1e-150")
         shapes = {"X": matrix.shape[:-2], "y": response.shape[:-1]}
         shapes |= {"sample_weight": weights.shape[:-1]} | level_shapes
         batch = broadcast_batches(shapes)
@@ -157,10 +154,10 @@ def _require_finite(
     flat = values.mT if values.ndim > 1 and values.mT.is_contiguous() else values
     if flat.is_contiguous() and math.isfinite(flat.view(-1) @ flat.view(-1)):
         return
-    if not all(abs(float(bound)) <= _LARGEST for bound in (values.amin(), values.amax())):
+    if not all(abs(float(bound)) <= LARGEST for bound in (values.amin(), values.amax())):
         require(values.isfinite(), values, name, "finite", *axes, locate=locate)
-        rule = f"at most {_LARGEST:g} in size"
-        require(values.abs() <= _LARGEST, values, name, rule, *axes, locate=locate)
+        rule = f"at most {LARGEST:g} in size"
+        require(values.abs() <= LARGEST, values, name, rule, *axes, locate=locate)
 
 
 def broadcast_batches(shapes: dict[str, torch.Size]) -> torch.Size:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 EPSILON = torch.finfo(torch.float64).eps
 TINY = 1e-300
+# Squares of larger numbers, summed, would overflow float64.
+LARGEST = 1e150
 
 #: One member of a batch, or several.
 Members = int | slice | Tensor

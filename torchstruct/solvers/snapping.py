@@ -34,9 +34,8 @@ class Snapped:
         gram = design.gram(columns, through.double()) * unit[..., None] * unit[..., None, :]
         errors = (design.predict(point.coef) - problem.target).where(through, 0)
         pulls = design.correlate(errors)[..., columns] * unit
-        move = (torch.linalg.pinv(gram, rtol=_ROUNDING, hermitian=True) @ pulls[..., None])[
-            ..., 0
-        ] * unit
+        inverse = torch.linalg.pinv(gram, rtol=_ROUNDING, hermitian=True)
+        move = (inverse @ pulls[..., None])[..., 0] * unit
         coef = point.coef.index_add(-1, columns, move, alpha=-1)
         coef = coef.where(coef.abs() * design.sizes > _ROUNDING * problem.spread, 0)
         before, after = certify(problem, point), certify(problem, Point(coef, point.dual))
